@@ -62,11 +62,18 @@ class Probe:
 
 
 class Worker:
+    """`indices` are columns of the slots, whose column 0 is the run's environment number `first`."""
+
     def __init__(
-        self, pulse: Callable[[], None], settings: EnvSettings, indices: range, slots: Sequence[SharedArrays]
+        self,
+        pulse: Callable[[], None],
+        settings: EnvSettings,
+        first: int,
+        indices: range,
+        slots: Sequence[SharedArrays],
     ) -> None:
         cv2.setNumThreads(0)
-        self._pulse, self._settings, self._slots = pulse, settings, slots
+        self._pulse, self._settings, self._first, self._slots = pulse, settings, first, slots
         self._environments: dict[int, Environment] = {}
         self._episodes = {index: _new_episode() for index in indices}
         self._shots: list[Shot] = []
@@ -80,7 +87,8 @@ class Worker:
         with _blaming(lambda: self._name(index)):
             for index, environment in self._environments.items():
                 self._episodes[index] = _new_episode()
-                write(index, environment.reset(derive_seed(self._settings.seed, purpose, index)), 0)
+                seed = derive_seed(self._settings.seed, purpose, self._first + index)
+                write(index, environment.reset(seed), 0)
                 self._pulse()
 
     def step(self, slot: int, step: int) -> list[dict[str, Any]]:
@@ -105,9 +113,10 @@ class Worker:
                 rewards[index], terminations[index], truncations[index] = reward, terminated, truncated
                 if truncated:
                     for name, part in frame.items():
-                        arrays[f"final_{name}"][index] = part
+                        finals = arrays[f"final_{name}"]
+                        finals[step % len(finals), index] = part
                 if terminated or truncated:
-                    finished.append({"env": index, **episode, "terminated": terminated})
+                    finished.append({"env": self._first + index, **episode, "terminated": terminated})
                     episode = self._episodes[index] = _new_episode()
                     frame = environment.reset()
                 write(index, frame, episode["length"])
@@ -148,7 +157,7 @@ class Worker:
             environment.close()
 
     def _name(self, index: int) -> str:
-        return f"environment {index} ({self._settings.env_name})"
+        return f"environment {self._first + index} ({self._settings.env_name})"
 
 
 def _state_writer(arrays: SharedArrays, state: int) -> Callable[[int, Frame, int], None]:

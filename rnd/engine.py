@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rnd.bonus import RNDBonus
 from rnd.frames import gather, stack_indices
+from rnd.peers import Peers
 from rnd.policy import Policy, Prediction
 from rnd.rollout import Rollout
 
@@ -29,11 +30,14 @@ class Engine:
     fused_adam: bool = False
     upload: Callable[[Tensor], Tensor] = lambda frames: frames  # takes a rollout's frames to the device
     after_piece: Callable[[], None] = lambda: None  # lets a lazy device run, and the caller give up
+    shard: Callable[[Tensor], Tensor] = lambda piece: piece  # spreads a piece's columns over several chips
+    peers: Peers = field(default_factory=Peers)
 
     def map(self, work: Callable[[Tensor], Result], samples: Tensor) -> Iterator[Result]:
         """The results of `work`, in order, on pieces of whole columns of `samples`, [L, B] indices."""
         size = min(self.piece_size, max(_SMALLEST_SHARE, math.ceil(samples.numel() / self.threads)))
-        pieces = [piece.to(self.device) for piece in samples.split(max(1, size // len(samples)), dim=1)]
+        columns = max(1, size // len(samples))
+        pieces = [self.shard(piece.to(self.device)) for piece in samples.split(columns, dim=1)]
         side_by_side = self.threads > 1 and len(pieces) > 1
         for result in self._pool.map(work, pieces) if side_by_side else map(work, pieces):
             yield result

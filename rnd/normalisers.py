@@ -4,10 +4,14 @@ The statistics are float64 and stay on the host, wherever the module goes: TPUs 
 float32 stops counting at 17 million.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from rnd.peers import Peers
 
 CLIP = 5.0
 EPSILON = 1e-8
@@ -15,23 +19,34 @@ _ELEMENTS_AT_ONCE = 1 << 18  # 2 MB of float64, which stays in the cache
 
 
 class Moments:
-    """Mean and variance over all samples seen, merged batch by batch (Chan, Golub and LeVeque)."""
+    """Mean and variance over all samples seen, merged batch by batch (Chan, Golub and LeVeque).
+
+    Where several processes keep the same statistics, `divert` takes each batch's moments in their place.
+    """
 
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
         self.count = 0.0
         self.mean = torch.zeros(shape, dtype=torch.float64, device="cpu")
         self.variance = torch.ones(shape, dtype=torch.float64, device="cpu")
+        self.divert: Callable[[Moments], None] | None = None
 
     def update(self, samples: Tensor) -> None:
         """Add `samples`, [B, *shape] of any dtype."""
         if len(samples) == 0:
             return
+        into = Moments(self.mean.shape) if self.divert else self
         for piece in samples.detach().cpu().split(max(1, _ELEMENTS_AT_ONCE // self.mean.numel())):
             centred = piece.to(torch.float64, copy=True)
             mean = centred.mean(0)
-            variance = centred.sub_(mean).square_().mean(0)
-            self.count += len(piece)
-            share, shift = len(piece) / self.count, mean - self.mean
+            into.merge(len(piece), mean, centred.sub_(mean).square_().mean(0))
+        if self.divert:
+            self.divert(into)
+
+    def merge(self, count: float, mean: Tensor, variance: Tensor) -> None:
+        """Add `count` samples of these moments."""
+        if count:
+            self.count += count
+            share, shift = count / self.count, mean - self.mean
             self.mean = self.mean + share * shift
             self.variance = (1 - share) * (self.variance + share * shift.square()) + share * variance
 
@@ -61,6 +76,10 @@ class Standardiser(nn.Module):
     def update(self, samples: Tensor) -> None:
         """Add `samples`, [B, *shape], to the statistics."""
         self.moments.update(samples)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Follow a change of the moments."""
         self.mean.copy_(self.moments.mean.float())
         self.inverse_std.copy_((self.moments.variance + EPSILON).rsqrt().float())
 
@@ -106,3 +125,18 @@ class RewardScaler(nn.Module):
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.moments.load_state_dict(state)
         self.returns = state["returns"].cpu()
+
+
+def pool_statistics(network: nn.Module, peers: Peers) -> None:
+    """Have each Standardiser in `network` take in its peers' samples with its own. All bring equally many."""
+    for module in network.modules() if peers.count > 1 else ():
+        if isinstance(module, Standardiser):
+            module.moments.divert = partial(_merge_with_peers, module.moments, peers)
+
+
+def _merge_with_peers(moments: Moments, peers: Peers, batch: Moments) -> None:
+    mean = batch.mean.clone()
+    peers.average([mean])
+    variance = batch.variance + (batch.mean - mean).square()
+    peers.average([variance])
+    moments.merge(batch.count * peers.count, mean, variance)

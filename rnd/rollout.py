@@ -25,6 +25,10 @@ class Rollout:
     def stack(self) -> int:
         return len(next(iter(self.frames.values()))) - len(self.actions)
 
+    @property
+    def ends(self) -> Tensor:
+        return self.terminated | self.truncated
+
     def next_frames(self, steps: int | None = None) -> dict[str, Tensor]:
         """The frame after each of the first `steps` steps: each part [steps N, *shape]."""
         return {name: part[self.stack :][:steps].flatten(0, 1) for name, part in self.frames.items()}

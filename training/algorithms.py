@@ -1,12 +1,13 @@
 """The table of algorithms: all that shared code knows about any of them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from environments.contract import EnvSpec
-from rnd.bonus import RNDBonus
-from rnd.policy import Policy
-from training.ppo.networks import load_networks, memory_bytes
+from training.actor import Acting
+from training.actor_critic.lockstep import PPO
+from training.networks import lockstep_bytes
 from training.runs.run import Run
 from training.trainer import run_rnd_trainer
 from util.config import Config
@@ -15,8 +16,11 @@ from util.placement import Placement
 
 class Algorithm(NamedTuple):
     train: Callable[[Run], None]
-    memory_bytes: Callable[[Config, EnvSpec, Placement], int]
-    load_networks: Callable[[Config, EnvSpec, dict[str, Any]], tuple[Policy, RNDBonus | None]]
+    acting: Acting
+    memory_bytes: Callable[[Acting, Config, EnvSpec, Placement], int]
+    scales_out: bool = False  # over the ranks of torchrun
 
 
-ALGORITHMS = {"ppo": Algorithm(run_rnd_trainer, memory_bytes, load_networks)}
+ALGORITHMS = {
+    "ppo": Algorithm(partial(run_rnd_trainer, parts=PPO), PPO.acting, lockstep_bytes, scales_out=True),
+}

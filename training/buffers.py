@@ -13,9 +13,9 @@ from util.config import Config
 from util.shared import Layout, SharedArrays
 
 
-def slot_layout(config: Config, spec: EnvSpec, memory_size: int) -> Layout:
+def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> Layout:
     """The arrays of one rollout. `rnd.rollout.Rollout` explains those that the learner reads."""
-    steps, envs = config.rollout_steps, config.num_workers
+    steps = config.rollout_steps
     layout: Layout = {
         # Written by the runner: uniform random numbers that choose the actions.
         "draws": ((steps, envs), "float32"),
@@ -36,7 +36,7 @@ def slot_layout(config: Config, spec: EnvSpec, memory_size: int) -> Layout:
     for name, shape in spec.shapes.items():
         layout[name] = ((config.frame_stack + steps, envs, *shape), PART_DTYPES[name])
         # The last frame of an episode that the newest step cut off; the actor values it at once.
-        layout[f"final_{name}"] = ((envs, *shape), PART_DTYPES[name])
+        layout[f"final_{name}"] = ((1, envs, *shape), PART_DTYPES[name])
     return layout
 
 

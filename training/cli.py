@@ -29,9 +29,9 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if options.command == "launched":
         call = launched.Call(stop)
-        return _status(lambda: call.answer(folder=str(_train(call.request(), stop))), stop, call.answer)
+        return _status(lambda: call.answer(folder=str(_train(call.request, stop))), stop, call.answer)
     if options.command == "train":
-        return _status(lambda: _train(_request(options, unknown, default_config), stop), stop)
+        return _status(lambda: _train(lambda: _request(options, unknown, default_config), stop), stop)
     if unknown:
         parser.error(f"rnd {options.command} does not take {unknown[0]}")
     command = {"eval": _evaluate, "report": _report, "doctor": _examine}[options.command]
@@ -63,7 +63,16 @@ def _request(options: argparse.Namespace, unknown: list[str], default_config: Pa
     return Request.read(options.preset, entries, list(options.settings.values()))
 
 
-def _train(request: Request, stop: StopFlag) -> Path:
+def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
+    try:
+        request = read_request()
+    except BadInput:
+        if "TORCHELASTIC_RUN_ID" in os.environ:  # the other ranks would wait for this one
+            from util.ranks import meeting
+
+            with meeting(stop) as ranks, ranks.together():
+                raise
+        raise
     say(f"rnd-ppo {rnd.__version__}")
     from training.runs.supervisor import train
 

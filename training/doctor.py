@@ -100,10 +100,11 @@ def _memory() -> Iterator[Finding]:
     from training.pool import probe_environment
     from training.runs.supervisor import estimate_memory
     from util.placement import place
+    from util.ranks import Rank
 
     config, available = Request.read(DEFAULT_PRESET).on_preset(), available_bytes()
     spec, worker_bytes = probe_environment(config)
-    needed = estimate_memory(config, spec, place(config, sees_images=True), worker_bytes)
+    needed = estimate_memory(config, spec, place(config, sees_images=True, rank=Rank()), worker_bytes)
     text = f"{format_bytes(available)} available; the default preset needs about {format_bytes(needed)}"
     yield Finding(text, "use --preset montezuma-cpu, or lower NumWorkers" if needed > available else "")
     if Path("/dev/shm").is_dir() and (free := shutil.disk_usage("/dev/shm").free) < 300e6:

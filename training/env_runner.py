@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from environments.contract import EnvSpec
-from training.actor import Actor, RemoteActor
+from training.actor import Actor
 from training.buffers import SharedModel
 from training.pool import WorkerPool
-from training.runs.room_map import Visits
+from training.runs.display import Display
+from training.runs.room_map import tally_rooms
+from training.runs.run import Played
 from util.config import Config
 from util.console import note
 from util.seeds import derive_seed
@@ -21,20 +23,22 @@ from util.signals import StopFlag
 
 class Collected(NamedTuple):
     slot: int
-    episodes: list[dict[str, Any]]  # by step, then environment; `agent_steps` counts from the rollout's start
+    played: Played
     seconds: dict[str, float]
-    visits: Visits | None  # views of the slot
 
 
 class ParallelEnvironmentRunner:
-    """Fills the slots in turn. Each rollout begins with the last states of the one before."""
+    """Fills the slots in turn. Each rollout begins with the last states of the one before.
+
+    Its pool may hold only a slice of the run's environments. They play as they would among all the others.
+    """
 
     def __init__(
         self,
         config: Config,
         spec: EnvSpec,
         pool: WorkerPool,
-        actor: Actor | RemoteActor,
+        actor: Actor,
         slots: Sequence[SharedArrays],
         model: SharedModel,
         stop: StopFlag,
@@ -46,6 +50,8 @@ class ParallelEnvironmentRunner:
         self._lead: dict[str, np.ndarray] = {}
         self._weights = torch.zeros(0)
         self._slot = 0
+        self._columns = slice(pool.envs.start, pool.envs.stop)
+        self._all_steps = (config.rollout_steps, config.num_workers)
 
     def refresh_weights(self, weights: torch.Tensor | None = None) -> None:
         """Act with the shared model's weights from now on. The learner must be idle."""
@@ -64,7 +70,7 @@ class ParallelEnvironmentRunner:
         """Fill the first `steps` steps of a slot with warm-up rollout `number`, and return the slot."""
         slot, arrays = self._begin()
         random = np.random.default_rng(derive_seed(self._config.seed, "warm-up actions", number))
-        arrays["actions"][:] = random.integers(self._spec.actions, size=arrays["actions"].shape)
+        arrays["actions"][:] = random.integers(self._spec.actions, size=self._all_steps)[:, self._columns]
         for step in range(steps):
             self._pool.call("step", slot, step)
             on_step()
@@ -74,9 +80,9 @@ class ParallelEnvironmentRunner:
     def collect(self, update: int) -> Collected:
         """Play the rollout that update number `update` learns from. Raises Stopped on a stop request."""
         slot, arrays = self._begin()
-        steps, envs = arrays["actions"].shape
+        steps, envs = self._all_steps
         random = np.random.default_rng(derive_seed(self._config.seed, "actions", update))
-        random.random(out=arrays["draws"], dtype=np.float32)
+        arrays["draws"][:] = random.random(self._all_steps, np.float32)[:, self._columns]
         episodes, emulation_seconds, began = [], 0.0, time.perf_counter()
         for step in range(steps):
             self._stop.check()
@@ -91,10 +97,10 @@ class ParallelEnvironmentRunner:
         self._actor.act(slot, steps)
         self._end(steps)
         inference_seconds = time.perf_counter() - began - emulation_seconds
-        seconds, visits = {"environments": emulation_seconds, "inference": inference_seconds}, None
+        seconds, rooms = {"environments": emulation_seconds, "inference": inference_seconds}, []
         if self._spec.has_positions:
-            visits = Visits(arrays["places"], arrays["image"][-steps:], arrays["ages"][1:] == 0)
-        return Collected(slot, episodes, seconds, visits)
+            rooms = tally_rooms(arrays["places"], arrays["image"][-steps:], arrays["ages"][1:] == 0, envs)
+        return Collected(slot, Played(episodes, rooms), seconds)
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next rollout depends on."""
@@ -106,15 +112,16 @@ class ParallelEnvironmentRunner:
         }
 
     def load_state_dict(self, state: dict[str, Any], update: int) -> None:
-        """Continue after update number `update`: exactly where the environments allow it."""
+        """Continue after `update`, exactly where that can be. `state` is of all the run's environments."""
         self.refresh_weights(state["weights"] if self._config.policy_lag else None)
         snapshots = state["environments"]
         if len(snapshots) == self._config.num_workers and all(snapshots):
-            self._pool.load_state_dict(snapshots)
-            self._lead = {name: rows.numpy() for name, rows in state["lead"].items()}
+            self._pool.load_state_dict(snapshots[self._columns])
+            self._lead = {name: rows.numpy()[:, self._columns] for name, rows in state["lead"].items()}
             return
         cause = "NumWorkers changed" if all(snapshots) else f"{self._config.env_name} has no snapshots"
-        note(f"{cause}, so the episodes in progress restart and this resume is not exact")
+        if self._columns.start == 0:
+            note(f"{cause}, so the episodes in progress restart and this resume is not exact")
         self.reset(f"episodes after update {update}")
 
     def _begin(self) -> tuple[int, SharedArrays]:
@@ -129,3 +136,26 @@ class ParallelEnvironmentRunner:
             name: arrays[name][steps : steps + rows].copy() for name, rows in self._lead_rows.items()
         }
         self._slot = (self._slot + 1) % len(self._slots)
+
+
+def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:
+    """The states of runners with neighbouring slices, as that of one runner with them all."""
+    first = states[0]
+    return first | {
+        "environments": [snapshot for state in states for snapshot in state["environments"]],
+        "lead": {name: torch.cat([state["lead"][name] for state in states], dim=1) for name in first["lead"]},
+    }
+
+
+def warm_up(
+    config: Config, spec: EnvSpec, runner: ParallelEnvironmentRunner, learn: Callable[[int, int], object]
+) -> None:
+    """Show the normalisers some random play, if there are any. `learn` takes a slot and its filled steps."""
+    has_normalisers = config.bonus != "none" or config.normalize_images or "vector" in spec.shapes
+    if not config.num_init_steps or not has_normalisers:
+        return
+    runner.reset("warm-up")
+    with Display("warm-up", 0, config.num_init_steps * config.num_workers) as display:
+        for number, done in enumerate(range(0, config.num_init_steps, config.rollout_steps)):
+            steps = min(config.rollout_steps, config.num_init_steps - done)
+            learn(runner.play_randomly(steps, number, lambda: display.advance(config.num_workers)), steps)

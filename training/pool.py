@@ -29,16 +29,17 @@ class WorkerPool:
         self,
         children: Children,
         config: Config,
+        envs: range,
         processes: int,
         slots: Sequence[SharedArrays],
         stop: StopFlag,
     ) -> None:
-        edges = [config.num_workers * number // processes for number in range(processes + 1)]
+        edges = [len(envs) * number // processes for number in range(processes + 1)]
         self._slices = list(itertools.pairwise(edges))
-        self._stop = stop
+        self.envs, self._stop = envs, stop
         settings = config.section(EnvSettings)
         self._workers = [
-            children.start(f"worker {number}", Worker, settings, range(*edge), slots)
+            children.start(f"worker {number}", Worker, settings, envs.start, range(*edge), slots)
             for number, edge in enumerate(self._slices)
         ]
 

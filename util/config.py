@@ -29,8 +29,9 @@ ENVIRONMENT, REWARDS, LEARNING = "environment", "rewards", "learning"
 BUDGET, DEVICES, PROCESSES, SAVING, EVALUATION = "budget", "devices", "processes", "saving", "evaluation"
 
 
-def _key(group: str, default: Any, meaning: str, **limits: Any) -> Any:
-    return Field(default, title=group, description=meaning, **limits)
+def _key(group: str, default: Any, meaning: str, only: str = "", **limits: Any) -> Any:
+    """`only` lists the algorithms that use it, unless all do."""
+    return Field(default, title=group, description=meaning, json_schema_extra={"only": only}, **limits)
 
 
 class Config(BaseModel):
@@ -88,7 +89,10 @@ class Config(BaseModel):
         ge=0,
         le=10**6,
     )
-    recurrent: Truth = _key(LEARNING, False, "Give the policy a memory: the paper's GRU.")
+    recurrent: Truth = _key(LEARNING, False, "Give the policy a memory.")
+    recurrent_cell: Annotated[Literal["gru", "lstm"], ANY_CASE] = _key(
+        LEARNING, "gru", "The kind of that memory: gru or lstm."
+    )
     hidden_size: Whole = _key(
         LEARNING, 256, "Width of the policy's first dense layer; the later ones follow it.", ge=4, le=4096
     )
@@ -99,7 +103,11 @@ class Config(BaseModel):
     normalize_images: Truth = _key(
         LEARNING, False, "Standardise each pixel for the policy, as for the bonus, in place of the 1/255."
     )
-    learning_rate: Real = _key(LEARNING, 1e-4, "Adam's step size.", gt=0, le=1)
+    optimizer: Annotated[Literal["adam", "amsgrad", "rmsprop"], ANY_CASE] = _key(
+        LEARNING, "adam", "adam, amsgrad (Adam with AMSGrad), or rmsprop with a decay of 0.99."
+    )
+    optimizer_epsilon: Real = _key(LEARNING, 1e-8, "What the optimizer adds to its divisor.", gt=0, le=1)
+    learning_rate: Real = _key(LEARNING, 1e-4, "The optimizer's step size.", gt=0, le=1)
     decay_learning_rate: Truth = _key(LEARNING, False, "Lower the rate linearly to zero over the budget.")
     clip_grad_norm: RealOrOff = _key(
         LEARNING, None, "Largest norm of a gradient; none or 0 for no limit.", ge=0
@@ -117,6 +125,7 @@ class Config(BaseModel):
     )
     ppo_entropy_coeff: Real = _key(LEARNING, 0.001, "Weight of the policy's entropy.", ge=0)
     ppo_adv_lambda: Real = _key(LEARNING, 0.95, "Lambda of generalised advantage estimation.", ge=0, le=1)
+    value_coeff: Real = _key(LEARNING, 1.0, "Weight of half the squared error of each value.", ge=0)
     normalize_advantages: Truth = _key(LEARNING, False, "Standardise the advantages over each rollout.")
     rnd_update_proportion: AutoReal = _key(
         LEARNING,
@@ -144,6 +153,7 @@ class Config(BaseModel):
     compile_actor: Truth = _key(
         DEVICES, False, "Act through torch.compile, with CUDA graphs on a GPU. XLA compiles in any case."
     )
+    shard_learner: Truth = _key(DEVICES, True, "XLA: split each minibatch over all the chips, by SPMD.")
     xla_cache_dir: OptionalPath = _key(
         DEVICES, None, "A folder that keeps XLA's compiled programs between starts."
     )
@@ -185,6 +195,14 @@ class Config(BaseModel):
     def steps_per_update(self) -> int:
         return self.num_workers * self.rollout_steps
 
+    @property
+    def samples_per_step(self) -> int:
+        """The states that one gradient step runs the policy on."""
+        return self.batch_size
+
+    def uses(self, name: str) -> bool:
+        return self.algorithm in users_of(name) or not users_of(name)
+
     def last_update(self, update: int = 0, agent_steps: int = 0) -> int:
         """The update that exhausts the budget, for a run that has come as far as the arguments say."""
         if self.total_steps is None:
@@ -207,6 +225,12 @@ class Config(BaseModel):
 
 def names_in(*groups: str) -> list[str]:
     return [name for name, field in Config.model_fields.items() if field.title in groups]
+
+
+def users_of(name: str) -> list[str]:
+    """The algorithms that use a setting. Empty when all do."""
+    extra: Any = Config.model_fields[name].json_schema_extra
+    return extra["only"].split()
 
 
 def key_of(name: str) -> str:

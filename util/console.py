@@ -8,9 +8,21 @@ from typing import TextIO
 from tqdm import tqdm
 
 tqdm.set_lock(threading.RLock())  # its default is a lock between processes, which `kill -9` would leak
+_quiet = threading.Event()
+
+
+def keep_quiet() -> None:
+    """From now on, this process gives only warnings and errors: another speaks for it."""
+    _quiet.set()
+
+
+def is_quiet() -> bool:
+    return _quiet.is_set()
 
 
 def say(message: str, stream: TextIO | None = None) -> None:
+    if stream is None and is_quiet():
+        return
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
     message = message.encode(encoding, "backslashreplace").decode(encoding)

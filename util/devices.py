@@ -1,7 +1,7 @@
 """A device as the process that computes on it sees it: the CPU, a GPU, or a TPU through XLA."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -20,9 +20,14 @@ class Device:
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
         torch.set_num_threads(threads)
         self.is_cpu, self.is_xla = name == "cpu", name == "xla"
+        self.threads = threads
+        self.shard: Callable[[torch.Tensor], torch.Tensor] = lambda indices: indices
         self._staging: dict[tuple, torch.Tensor] | None = None
         if self.is_xla:
             self.torch, hardware = xla.open_device(config.xla_cache_dir)
+            if config.shard_learner and (chips := xla.count_chips()) > 1:
+                self.shard, hardware = xla.start_sharding(), f"{chips} x {hardware.partition(':')[0]}"
+                self.torch = torch.device("xla:0")
             self.description = f"xla ({hardware})"
         elif self.is_cpu:
             self.torch, self.description = torch.device(name), name

@@ -9,6 +9,7 @@ from util.config import Config, key_of
 from util.console import note
 from util.errors import BadInput
 from util.machine import available_cores
+from util.ranks import Rank
 
 _MOST_THREADS = 16  # networks of this size gain nothing from more
 
@@ -22,45 +23,55 @@ class Placement:
     learner_threads: int
     actor_threads: int
     env_processes: int
+    rank: Rank
+    envs: range  # this rank's environments
 
 
-def place(config: Config, sees_images: bool) -> Placement:
-    learner = _resolve(config, "optim_device")
-    actor = _resolve(config, "run_device")
+def place(config: Config, sees_images: bool, rank: Rank) -> Placement:
+    learner = _resolve(config, "optim_device", rank)
+    actor = _resolve(config, "run_device", rank)
+    if rank.count > 1 and "xla" in (learner, actor):
+        raise BadInput("XLA does not run under torchrun. Start one process: its learner uses all the chips")
+    if rank.local_count > 1 and ":" in config.optim_device:
+        raise BadInput(
+            f"OptimDevice {config.optim_device} would put {rank.local_count} learners on one GPU. With cuda, "
+            "each rank takes its own, from those in CUDA_VISIBLE_DEVICES"
+        )
     if config.use_tpu and "xla" not in (learner, actor):
         note("UseTPU has no effect, since neither OptimDevice nor RunDevice is auto")
     if actor == "xla" and config.policy_lag:
         note("acting on the CPU: at PolicyLag 1 the learner, which alone may open the XLA device, is busy")
         actor = "cpu"
 
-    cores = available_cores()
+    cores, envs = max(1, available_cores() // rank.local_count), rank.share_of(config.num_workers)
     # At lag 1 the learner shares the cores with collection, and a descheduled thread stalls its team.
     spare_cores = max(1, cores - config.policy_lag)
     threads = config.threads or (min(_MOST_THREADS, spare_cores) if sees_images else 1)
     # Idle threads spin for a while after each inference, which a small batch does not make up for.
     learner_is_beside = config.policy_lag and learner == "cpu"
-    actor_threads = threads if actor == "cpu" and config.num_workers >= 64 and not learner_is_beside else 1
-    processes = min(config.env_processes or cores, config.num_workers)
-    return Placement(learner, actor, threads, actor_threads, processes)
+    actor_threads = threads if actor == "cpu" and len(envs) >= 64 and not learner_is_beside else 1
+    processes = min(config.env_processes or cores, len(envs))
+    return Placement(learner, actor, threads, actor_threads, processes, rank, envs)
 
 
-def _resolve(config: Config, name: str) -> str:
+def _resolve(config: Config, name: str, rank: Rank) -> str:
     device: str = getattr(config, name)
     place, instead = ("TPU", "auto") if config.use_tpu else ("CPU", "cpu")
     remedy = f"To run on the {place}, add --optim-device {instead} --run-device {instead}"
-    return find_device("xla" if device == "auto" and config.use_tpu else device, key_of(name), remedy)
+    device = "xla" if device == "auto" and config.use_tpu else device
+    return find_device(device, key_of(name), remedy, rank.local_index)
 
 
-def find_device(device: str, setting: str, remedy: str) -> str:
-    """`device` as cpu, cuda:<n> or xla. The other two are words for the error when it is not there."""
+def find_device(device: str, setting: str, remedy: str, gpu: int = 0) -> str:
+    """`device` as cpu, cuda:<n> or xla, where a bare cuda means number `gpu`. The texts are for its error."""
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "xla":
         xla.check_installed()
     if not device.startswith("cuda"):
         return device
-    index, count = int(device.partition(":")[2] or 0), torch.cuda.device_count()
+    index, count = int(device.partition(":")[2] or gpu), torch.cuda.device_count()
     if index >= count:
         found = f"only {count} GPU(s)" if count else "no GPU"
-        raise BadInput(f"{setting} is {device}, but torch {torch.__version__} finds {found}. {remedy}")
+        raise BadInput(f"{setting} is cuda:{index}, but torch {torch.__version__} finds {found}. {remedy}")
     return f"cuda:{index}"

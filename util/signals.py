@@ -1,5 +1,6 @@
 """Stopping by signal: at once where nothing would be lost, and otherwise after a save."""
 
+import math
 import os
 import signal
 import sys
@@ -21,7 +22,7 @@ class StopFlag:
     def __init__(self) -> None:
         self._number = RawValue("i", 0)
         self._deferring = False
-        self._received_at = 0.0
+        self._received_at, self._echo_seconds = 0.0, _ECHO_SECONDS
 
     @property
     def signal_number(self) -> int:
@@ -38,6 +39,10 @@ class StopFlag:
         """Handle the stop signals in this process from now on."""
         _install(self._handle)
 
+    def ignore_repeats(self) -> None:
+        """A second signal no longer cuts the save short."""
+        self._echo_seconds = math.inf
+
     @contextmanager
     def deferring(self) -> Iterator[None]:
         """Within this block a first signal only sets the flag, for the loop to save and stop."""
@@ -48,7 +53,7 @@ class StopFlag:
             self._deferring = False
 
     def _handle(self, number: int, _frame: object) -> None:
-        if self.signal_number and time.monotonic() - self._received_at < _ECHO_SECONDS:
+        if self.signal_number and time.monotonic() - self._received_at < self._echo_seconds:
             return
         if self.signal_number or not self._deferring:
             # As safe as `kill -9`: every file is written atomically, and the children follow their parent.
@@ -56,7 +61,9 @@ class StopFlag:
             os._exit(128 + number)
         self._received_at = time.monotonic()
         self.request(number)
-        _announce("Saving, then stopping. Signal again to exit at once.")
+        _announce(
+            "Saving, then stopping." + " Signal again to exit at once." * (self._echo_seconds < math.inf)
+        )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """All that the project knows about torch-xla. Only one process may open a TPU chip: the learner."""
 
 import os
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
@@ -42,6 +43,26 @@ def open_device(cache: Path | None) -> tuple[torch.device, str]:
             f"there is no TPU: XLA found only {hardware}. Set PJRT_DEVICE=CPU to use that. {_ON_CPU}"
         )
     return device, hardware
+
+
+def count_chips() -> int:
+    import torch_xla
+
+    return torch_xla.runtime.global_runtime_device_count()
+
+
+def start_sharding() -> Callable[[torch.Tensor], torch.Tensor]:
+    """Treat all chips as one device (SPMD), before any tensor is on it. Each then holds every tensor whole.
+
+    Returns a function that marks the columns of [L, B] sample indices as split over the chips. The compiler
+    splits whatever is computed from them, and adds up the gradients.
+    """
+    import torch_xla
+    from torch_xla.distributed import spmd
+
+    torch_xla.runtime.use_spmd()
+    mesh = spmd.Mesh(list(range(count_chips())), (count_chips(),), ("samples",))
+    return lambda indices: spmd.mark_sharding(indices, mesh, (None, "samples")).global_tensor
 
 
 def run_pending() -> None:

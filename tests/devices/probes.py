@@ -21,7 +21,7 @@ def apart(function, *arguments):
 
 def _agent_on(name, recurrent=False, **settings):
     device = Device(name, Config(), threads=1)
-    engine = Engine(device.torch, 12, 1, not device.is_xla, device.upload, device.run_pending)
+    engine = Engine(device.torch, 12, 1, not device.is_xla, device.upload, device.run_pending, device.shard)
     return make_agent(recurrent, engine=engine, batch_size=12, clip_grad_norm=0.5, **settings)
 
 
@@ -29,7 +29,7 @@ def one_update(name, recurrent):
     """The metrics and the weights after an update, in full float32, as lists."""
     agent = _agent_on(name, recurrent, rnd_update_proportion=0.5, lag_correction=True)
     # At the default of 1e-8, Adam's first step turns a rounding of 1e-9 in a gradient near zero into 1e-5.
-    agent.optimiser.param_groups[0]["eps"] = 1e-6
+    agent.core.optimiser.param_groups[0]["eps"] = 1e-6
     if name == "xla":
         import torch_xla.backends
 
@@ -38,7 +38,7 @@ def one_update(name, recurrent):
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
     metrics = update(agent, make_rollout(recurrent), learning_rate=1e-4)
-    return metrics, torch.cat([each.flatten() for each in copy_to_host(agent.parameters)]).tolist()
+    return metrics, torch.cat([each.flatten() for each in copy_to_host(agent.core.parameters)]).tolist()
 
 
 def xla_read_backs(passes):

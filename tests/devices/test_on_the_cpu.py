@@ -13,6 +13,7 @@ from util.config import Config
 from util.devices import Device
 from util.errors import BadInput, RunFailed
 from util.placement import place
+from util.ranks import Rank
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def two_gpus(monkeypatch):
     ],
 )
 def test_auto_devices(settings, learner, actor):
-    placement = place(Config(**settings), sees_images=True)
+    placement = place(Config(**settings), sees_images=True, rank=Rank())
     assert (placement.learner, placement.actor) == (learner, actor)
 
 
@@ -48,7 +49,7 @@ def test_a_missing_or_mismatched_torch_xla_gets_the_install_command(monkeypatch,
 
     monkeypatch.setattr(metadata, "version", find)
     with pytest.raises(BadInput, match=rf"{cause}.*pip install 'torch==2.9.\*' 'torch-xla\[tpu\]==2.9.\*'"):
-        place(Config(use_tpu=True), sees_images=True)
+        place(Config(use_tpu=True), sees_images=True, rank=Rank())
 
 
 def test_staging_reuses_its_memory_keeps_bytes_and_changes_no_result(monkeypatch):

@@ -2,11 +2,13 @@
 
 import torch
 
-from rnd.agent import PPOSettings, RNDPPOAgent, Schedule
+from rnd.agent import PPOSettings, RNDPPOAgent
 from rnd.bonus import RNDBonus
+from rnd.core import Core, CoreSettings, Schedule
 from rnd.engine import Engine
 from rnd.policy import Policy
 from rnd.rollout import Rollout
+from rnd.trunk import TrunkSettings
 
 T, N, STACK, ACTIONS, HIDDEN = 6, 4, 3, 5, 8
 SHAPES = {"image": (1, 36, 44), "vector": (2,)}
@@ -27,15 +29,26 @@ SETTINGS = {
     "ppo_adv_lambda": 0.7,
     "rnd_update_proportion": 1.0,
     "lag_correction": False,
+    "value_coeff": 1.0,
+    "optimizer": "adam",
+    "optimizer_epsilon": 1e-8,
 }
 
 
-def make_agent(recurrent=False, bonus=True, engine=None, **settings):
+def section(kind, settings):
+    return kind(**{name: (SETTINGS | settings)[name] for name in kind.__dataclass_fields__})
+
+
+def make_core(recurrent=False, bonus=True, engine=None, policy=None, **settings):
     torch.manual_seed(0)
-    policy = Policy(SHAPES, ACTIONS, STACK, HIDDEN, recurrent)
+    policy = policy or Policy(SHAPES, ACTIONS, TrunkSettings(STACK, HIDDEN, recurrent))
     rnd = RNDBonus(SHAPES, features=16, discount=0.8) if bonus else None
     engine = engine or Engine(torch.device("cpu"), piece_size=1000)
-    return RNDPPOAgent(policy, rnd, PPOSettings(**SETTINGS | settings), engine)
+    return Core(policy, rnd, section(CoreSettings, settings), engine)
+
+
+def make_agent(recurrent=False, **settings):
+    return RNDPPOAgent(make_core(recurrent, **settings), section(PPOSettings, settings))
 
 
 def make_rollout(recurrent=False, seed=1, **fields):
@@ -72,7 +85,7 @@ def applied_gradients(agent):
     seen = []
 
     def remember(*_):
-        seen.append(torch.cat([each.grad.flatten() for each in agent.parameters]).cpu())
+        seen.append(torch.cat([each.grad.flatten() for each in agent.core.parameters]).cpu())
 
-    agent.optimiser.register_step_pre_hook(remember)
+    agent.core.optimiser.register_step_pre_hook(remember)
     return seen

@@ -61,7 +61,7 @@ def obvious_loss(policy, bonus, rollout):
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_losses_and_gradient_equal_the_obvious_ones_whole_or_in_pieces(recurrent, piece_size):
     agent = make_agent(recurrent, engine=Engine(torch.device("cpu"), piece_size))
-    rollout, twin = make_rollout(recurrent), copy.deepcopy(agent.modules)
+    rollout, twin = make_rollout(recurrent), copy.deepcopy(agent.core.modules)
     loss, terms = obvious_loss(twin["policy"], twin["bonus"], rollout)
     expected = torch.autograd.grad(loss, [each for each in twin.parameters() if each.requires_grad])
 
@@ -85,7 +85,7 @@ def test_the_lag_correction_is_plain_ppo_on_fresh_numbers_times_a_capped_weight(
     stale = make_rollout(recurrent)
     stacks = gather(stale.frames, stack_indices(stale.ages, STACK))
     with torch.no_grad():
-        log_probs, values, _ = make_agent(recurrent).policy(stacks, stale.ages == 0, stale.memory[0])
+        log_probs, values, _ = make_agent(recurrent).core.policy(stacks, stale.ages == 0, stale.memory[0])
     taken = log_probs[:-1].gather(-1, stale.actions[..., None])[..., 0]
     plain = first_step(dataclasses.replace(stale, values=values, log_probs=taken), corrected=False)
 
@@ -106,7 +106,7 @@ def test_pieces_side_by_side_give_the_same_bits_as_one_by_one(recurrent):
             names.add(threading.current_thread().name)
             time.sleep(next(delays))
 
-        agent.policy.register_forward_hook(dawdle)
+        agent.core.policy.register_forward_hook(dawdle)
         return update(agent, make_rollout(recurrent)), gradients[0].tolist(), len(names)
 
     delays = itertools.cycle([0.05, 0.02, 0])  # so that the pieces finish out of order
@@ -129,7 +129,7 @@ def test_an_episodes_end_cuts_the_extrinsic_stream_only(end, bootstrap, target):
     ends = {name: torch.full((T, N), name == end) for name in ("terminated", "truncated")}
     rollout = make_rollout(rewards=torch.ones(T, N), final_values=torch.full((T, N), 10.0), **ends)
     agent = make_agent(bootstrap_time_limit=bootstrap, ppo_adv_lambda=1.0)
-    _, returns = agent.advantages(rollout, torch.zeros(T + 1, N, 2), torch.ones(T, N), 1)
+    _, returns, _ = agent.streams.estimate(rollout, torch.zeros(T + 1, N, 2), torch.ones(T, N), 1)
     assert_close(returns[..., 0], torch.full((T, N), float(target)))
     assert_close(returns[-3:, 0, 1], torch.tensor([2.44, 1.8, 1.0]))
 
@@ -138,7 +138,7 @@ def test_an_episodes_end_cuts_the_extrinsic_stream_only(end, bootstrap, target):
 def test_rewards_are_clipped_not_signed(clip, seen):
     rollout = make_rollout(rewards=torch.tensor([0.1, -0.01, 100, 300]).expand(T, N))
     agent = make_agent(clip_rewards=clip, ext_reward_discount=0.0)
-    _, returns = agent.advantages(rollout, torch.zeros(T + 1, N, 2), torch.zeros(T, N), 1)
+    _, returns, _ = agent.streams.estimate(rollout, torch.zeros(T + 1, N, 2), torch.zeros(T, N), 1)
     assert returns[0, :, 0].tolist() == pytest.approx(seen)
 
 
@@ -146,16 +146,16 @@ def test_scaled_rewards_teach_the_same_in_any_unit():
     def advantages(unit):
         rollout = make_rollout()
         rollout = dataclasses.replace(rollout, rewards=unit * rollout.rewards)
-        return make_agent(clip_rewards=False, scale_rewards=True).advantages(
+        return make_agent(clip_rewards=False, scale_rewards=True).streams.estimate(
             rollout, rollout.values, torch.ones(T, N), 1
-        )
+        )[:2]
 
     assert_close(advantages(1000.0), advantages(0.001))
 
 
 def test_normalised_advantages_are_standard():
     rollout = make_rollout()
-    advantages, _ = make_agent(normalize_advantages=True).advantages(
+    advantages, *_ = make_agent(normalize_advantages=True).streams.estimate(
         rollout, rollout.values, torch.ones(T, N), 1
     )
     assert (advantages.mean().item(), advantages.std(correction=0).item()) == pytest.approx((0, 1), abs=1e-6)
@@ -175,8 +175,10 @@ def test_without_extrinsic_weight_the_games_rewards_reach_no_gradient(ext_coeff,
 def test_without_a_bonus_there_is_no_trace_of_it():
     agent = make_agent(bonus=False)
     metrics = update(agent, make_rollout())
-    assert not [name for name in [*metrics, *agent.state_dict()] if "bonus" in name or name.endswith("_int")]
-    assert not agent.policy.value_head.weight.grad[1].any()
+    assert not [
+        name for name in [*metrics, *agent.core.state_dict()] if "bonus" in name or name.endswith("_int")
+    ]
+    assert not agent.core.policy.value_head.weight.grad[1].any()
 
 
 def test_the_bonus_sees_the_newest_frame_alone():
@@ -191,8 +193,8 @@ def test_the_bonus_sees_the_newest_frame_alone():
 def test_the_target_runs_once_a_sample_and_the_predictor_trains_on_its_share():
     agent = make_agent(rnd_update_proportion=0.25, batch_size=12, ppo_passes=3)
     target_rows, trained_rows = [], []
-    agent.bonus.target.register_forward_hook(lambda _, __, out: target_rows.append(len(out)))
-    agent.bonus.predictor.register_forward_hook(
+    agent.core.bonus.target.register_forward_hook(lambda _, __, out: target_rows.append(len(out)))
+    agent.core.bonus.predictor.register_forward_hook(
         lambda _, __, out: trained_rows.append(len(out) * out.requires_grad)
     )
     update(agent, make_rollout())
@@ -203,7 +205,7 @@ def test_the_target_runs_once_a_sample_and_the_predictor_trains_on_its_share():
 def test_a_restored_agent_continues_exactly():
     first, second = (make_agent(scale_rewards=True, batch_size=8) for _ in range(2))
     update(first, make_rollout())
-    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    second.core.load_state_dict(copy.deepcopy(first.core.state_dict()))
     assert update(first, make_rollout(seed=2)) == update(second, make_rollout(seed=2))
 
 

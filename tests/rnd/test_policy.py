@@ -5,6 +5,7 @@ from torch.testing import assert_close
 
 from rnd.layers import Convolutions
 from rnd.policy import Policy, sample_actions
+from rnd.trunk import TrunkSettings
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ from rnd.policy import Policy, sample_actions
     ],
 )
 def test_the_layers_are_the_papers(recurrent, shapes):
-    policy = Policy({"image": (1, 84, 84)}, 18, stack=4, hidden=256, recurrent=recurrent)
+    policy = Policy({"image": (1, 84, 84)}, 18, TrunkSettings(4, 256, recurrent))
     weights = [each for each in policy.parameters() if each.dim() > 1]
     assert [each.shape for each in weights] == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), *shapes]
     gains = [each.flatten(1)[0].norm().item() for each in weights[:4] + weights[-4:]]
@@ -37,7 +38,9 @@ def test_standardised_images_equal_the_plain_policy_on_images_standardised_by_ha
     torch.manual_seed(0)
     shape, frames = (2, 36, 40), torch.randint(256, (50, 2, 36, 40), dtype=torch.uint8)
     frames[:, :, :9] = 7  # a background that never changed, where any other pixel meets the clip
-    plain, ours = (Policy({"image": shape}, 3, 4, 8, False, standardise_images=on) for on in (False, True))
+    plain, ours = (
+        Policy({"image": shape}, 3, TrunkSettings(4, 8, normalize_images=on)) for on in (False, True)
+    )
     ours.load_state_dict(plain.state_dict(), strict=False)
     ours.update_statistics({"image": frames})
     stacks = torch.randint(256, (1, 5, 4, *shape), dtype=torch.uint8)
@@ -47,12 +50,15 @@ def test_standardised_images_equal_the_plain_policy_on_images_standardised_by_ha
     assert_close(ours({"image": stacks}, *rest), plain({"image": by_hand}, *rest))
 
 
-def test_memory_lasts_until_an_episode_starts():
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_memory_lasts_until_an_episode_starts(cell):
     torch.manual_seed(0)
-    policy = Policy({"vector": (2,)}, 3, stack=1, hidden=8, recurrent=True)
+    policy = Policy({"vector": (2,)}, 3, TrunkSettings(1, 8, True, cell))
     vectors, starts = torch.randn(5, 2, 1, 2), torch.zeros(5, 2, dtype=torch.bool)
     starts[3, 0] = True
-    one, other = (policy({"vector": vectors}, starts, torch.randn(2, 8)).values for _ in range(2))
+    one, other = (
+        policy({"vector": vectors}, starts, torch.randn(2, policy.memory_size)).values for _ in range(2)
+    )
     assert (one == other).all(-1).T.tolist() == [[False, False, False, True, True], [False] * 5]
 
 

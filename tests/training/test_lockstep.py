@@ -22,7 +22,7 @@ def learned(monkeypatch):
     seen, update = [], RNDPPOAgent.update
 
     def spy(agent, rollout, *arguments):
-        seen.append(copy.deepcopy((rollout, agent.policy)))
+        seen.append(copy.deepcopy((rollout, agent.core.policy)))
         return update(agent, rollout, *arguments)
 
     monkeypatch.setattr(RNDPPOAgent, "update", spy)

@@ -14,7 +14,7 @@ from training.report.curves import band, draw_curves
 from training.report.groups import group_runs
 from training.report.pyramid import draw_maps
 from training.report.records import read_runs
-from training.runs.room_map import RoomMap, Visits
+from training.runs.room_map import RoomMap, tally_rooms
 from util.errors import BadInput
 
 
@@ -132,7 +132,7 @@ def test_what_is_no_run_is_refused_and_no_file_of_the_users_is_replaced():
 def test_the_map_counts_cells_and_the_step_of_each_first_entry():
     places = np.array([[(1, 80, 8), (1, 81, 11)], [(1, 80, 8), (1, 84, 8)], [(1, 300, 200), (5, 0, 0)]])
     frames = np.broadcast_to(places[..., :1, None, None], (3, 2, 1, 36, 44)).astype(np.uint8)
-    visits, rooms = Visits(places, frames, np.zeros((3, 2), bool)), RoomMap(None)
+    visits, rooms = tally_rooms(places, frames, np.zeros((3, 2), bool), envs=2), RoomMap(None)
     rooms.add(visits, agent_steps=1000)
     rooms = RoomMap(rooms.state_dict())
     rooms.add(visits, agent_steps=1006)

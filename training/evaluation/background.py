@@ -9,29 +9,29 @@ import torch
 from torch import Tensor
 
 from environments.contract import EnvSpec
-from rnd.policy import Policy
+from training.actor import Acting
 from training.buffers import SharedModel
 from training.evaluation.play import Player, play
 from training.evaluation.summary import summarise
-from training.runs.run import Run
+from training.runs.run import Run, State
+from util.checkpoints import Checkpoint
 from util.child import Child, Children
 from util.config import Config
 from util.console import say, warn
 from util.devices import Device
 from util.errors import BadInput, RunFailed, Stopped
 
-BuildPolicy = Callable[[Config, EnvSpec], Policy]
-
 
 class Evaluator:
     def __init__(
-        self, pulse: Callable[[], None], config: Config, spec: EnvSpec, build: BuildPolicy, model: SharedModel
+        self, pulse: Callable[[], None], config: Config, spec: EnvSpec, acting: Acting, model: SharedModel
     ) -> None:
         if not config.in_process:
             os.nice(10)  # the training has the first claim on the cores
         threads = torch.get_num_threads() if config.in_process else 1
         self._pulse, self._config, self._spec = pulse, config, spec
-        self._player = Player(build(config, spec), model, Device("cpu", config, threads), processes=1)
+        policy = acting.build_policy(config, spec)
+        self._player = Player(acting, policy, model, Device("cpu", config, threads), processes=1)
 
     def evaluate(self) -> dict[str, Any]:
         episodes = play(self._config, self._spec, self._player, lambda _: self._pulse())
@@ -42,37 +42,42 @@ class Evaluator:
 
 
 class _Copy(NamedTuple):
-    update: int
-    agent_steps: int
+    checkpoint: Checkpoint  # written if it plays best
     weights: Tensor
+
+    @property
+    def agent_steps(self) -> int:
+        return self.checkpoint["progress"]["agent_steps"]
 
 
 class BackgroundEvaluation:
     """The main process's end. It waits for the evaluator only in `finish`, and survives its failure."""
 
-    def __init__(self, run: Run, children: Children, build: BuildPolicy, model: SharedModel) -> None:
-        self._run, self._children, self._build, self._model = run, children, build, model
+    def __init__(self, run: Run, children: Children, acting: Acting, model: SharedModel) -> None:
+        self._run, self._children, self._acting, self._model = run, children, acting, model
         self._config = run.config.replace(use_bf16=False)
         self._child: Child | None = None
         self._frozen: SharedModel | None = None
         self._reply_is_due = False
         self._playing: _Copy | None = None
         self._waiting: _Copy | None = None
-        if run.config.eval_every_steps:
+        self._steps_seen = run.progress.agent_steps
+        if run.config.eval_every_steps and run.ranks.leads:
             with suppress(OSError):  # the first copy tries again, and warns
                 self._send()  # it takes seconds to start
 
-    def after_update(self) -> None:
-        """Freeze the weights if the update passed a multiple of EvalEverySteps. The learner must be idle."""
-        every, progress = self._config.eval_every_steps, self._run.progress
+    def after_update(self, state: State) -> None:
+        """Freeze the run if the update passed a multiple of EvalEverySteps. The learner must be idle."""
+        every, before, now = self._config.eval_every_steps, self._steps_seen, self._run.progress.agent_steps
+        self._steps_seen = now
         self._advance(wait=False)
-        if every and progress.agent_steps % every < self._config.steps_per_update:
+        if every and now // every > before // every and (frozen := self._run.freeze(state)):
             if self._waiting:
                 warn(
                     f"evaluation is falling behind, and skips step {self._waiting.agent_steps:,}. "
                     "Raise EvalEverySteps, or lower EvalEpisodes or EvalFrames"
                 )
-            self._waiting = _Copy(progress.update, progress.agent_steps, self._model.weights.clone())
+            self._waiting = _Copy(frozen, self._model.weights.clone())
             self._advance(wait=False)
 
     def finish(self) -> None:
@@ -96,7 +101,7 @@ class BackgroundEvaluation:
                     return
                 summary, self._reply_is_due = self._child.reply(unless=self._run.stop), False
                 if self._playing:
-                    self._run.record_evaluation(self._playing.update, self._playing.agent_steps, summary)
+                    self._run.record_evaluation(self._playing.checkpoint, summary)
                     self._playing = None
         except (BadInput, RunFailed, OSError) as error:
             warn(f"an evaluation failed, and the training goes on: {error}")
@@ -108,7 +113,7 @@ class BackgroundEvaluation:
         """Start the evaluator, or else have it play the copy that is waiting."""
         if self._child is None or self._frozen is None:
             self._frozen = SharedModel(len(self._model.weights))
-            arguments = (self._config, self._run.spec, self._build, self._frozen)
+            arguments = (self._config, self._run.spec, self._acting, self._frozen)
             self._child = self._children.start("evaluator", Evaluator, *arguments)
         elif self._waiting:
             self._playing, self._waiting = self._waiting, None

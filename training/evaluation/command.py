@@ -12,6 +12,7 @@ from training.buffers import SharedModel
 from training.evaluation.play import Player, play
 from training.evaluation.summary import summarise
 from training.evaluation.video import filming
+from training.networks import load_networks
 from training.pool import probe_environment
 from training.runs.identity import check_environment
 from training.runs.source import load_source
@@ -34,8 +35,9 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
     spec, _ = probe_environment(config)
     check_environment(checkpoint, config, spec)
-    policy, bonus = ALGORITHMS[config.algorithm].load_networks(config, spec, checkpoint["state"])
-    player = Player(policy, SharedModel.of(policy), Device(device, config, threads=1), available_cores())
+    acting = ALGORITHMS[config.algorithm].acting
+    policy, bonus = load_networks(acting, config, spec, checkpoint["state"])
+    player = Player(acting, policy, SharedModel.of(policy), Device(device, config, 1), available_cores())
     total = None if config.eval_frames else config.eval_episodes
     with (
         filming(video, bonus) if video else nullcontext() as film,

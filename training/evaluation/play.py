@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from environments.contract import EnvSpec
 from environments.filming import Shot
-from rnd.policy import Policy
-from training.actor import Actor
-from training.buffers import SharedModel, slot_layout
+from rnd.trunk import Trunk
+from training.actor import Acting
+from training.buffers import SharedModel
 from training.env_runner import ParallelEnvironmentRunner
 from training.pool import WorkerPool
 from util.child import Children
@@ -25,7 +25,8 @@ Episode = dict[str, Any]  # as in episodes.jsonl
 
 
 class Player(NamedTuple):
-    policy: Policy  # takes the weights of `model`
+    acting: Acting
+    policy: Trunk  # takes the weights of `model`
     model: SharedModel
     device: Device
     processes: int
@@ -46,7 +47,11 @@ def play(
     envs = _ENVS_FOR_FRAMES if config.eval_frames else min(config.eval_episodes, _MOST_ENVS)
     seed = derive_seed(config.seed, "evaluation")
     config = config.replace(
-        num_workers=envs, rollout_steps=_ROLLOUT_STEPS, seed=seed, bootstrap_time_limit=False
+        num_workers=envs,
+        rollout_steps=_ROLLOUT_STEPS,
+        seed=seed,
+        bootstrap_time_limit=False,
+        compile_actor=False,
     )
     played: list[list[Episode]] = [[] for _ in range(envs)]
 
@@ -56,10 +61,10 @@ def play(
         return len(played[env]) == len(range(env, config.eval_episodes, envs))
 
     steps, stop = [0] * envs, StopFlag()
-    slots = [SharedArrays(slot_layout(config, spec, player.policy.memory_size))]
+    slots = [SharedArrays(player.acting.layout(config, spec, player.policy.memory_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
-        pool = WorkerPool(children, config, min(player.processes, envs), slots, stop)
-        actor = Actor(player.policy, slots, player.device, compiled=False, greedy=config.eval_greedy)
+        pool = WorkerPool(children, config, range(envs), min(player.processes, envs), slots, stop)
+        actor = player.acting.evaluating_actor(player.policy, slots, player.device, config, range(envs))
         runner = ParallelEnvironmentRunner(config, spec, pool, actor, slots, player.model, stop)
         pool.await_replies()
         if film:
@@ -68,7 +73,7 @@ def play(
         runner.reset("episodes")
         for number in itertools.count():
             before = sum(map(len, played))
-            for episode in runner.collect(number).episodes:
+            for episode in runner.collect(number).played.episodes:
                 if not has_its_share(env := episode["env"]):
                     played[env].append(episode)
                     steps[env] += episode["length"]

@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from util.console import say
+from util.console import is_quiet, say
 
 _LINE_SECONDS = 15.0
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"
@@ -16,7 +16,7 @@ class Display:
         self._title, self._first, self._done, self._total = title, done_steps, done_steps, total_steps
         self._began, self._next_line = time.monotonic(), 0.0
         self._bar = None
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not is_quiet():
             self._bar = tqdm(
                 desc=title,
                 initial=done_steps,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,32 @@ from util.config import ENVIRONMENT, LEARNING, REWARDS, Config, key_of, names_in
 from util.errors import BadInput
 from util.metrics import RECORDS
 
+LEARNING_GROUPS = (ENVIRONMENT, REWARDS, LEARNING)
 # A checkpoint's networks are of no use under other values of these.
 NETWORK_SETTINGS = (
     *("env_name", "image_height", "image_width", "frame_stack"),
-    *("algorithm", "bonus", "recurrent", "hidden_size", "bonus_size", "bonus_outputs", "normalize_images"),
+    *("algorithm", "bonus", "recurrent", "recurrent_cell", "hidden_size"),
+    *("bonus_size", "bonus_outputs", "normalize_images"),
 )
 
 
 def learning_settings(config: Config) -> dict[str, Any]:
-    settings = {name: getattr(config, name) for name in names_in(ENVIRONMENT, REWARDS, LEARNING)}
+    settings = {name: getattr(config, name) for name in names_in(*LEARNING_GROUPS)}
     rom = find_rom(config.env_name)
     return settings | {"env_name": usual_id(rom) if rom else config.env_name}
 
 
-def differences(theirs: Config, ours: Config, only: tuple[str, ...] | None = None) -> str:
-    """The learning settings in which two runs differ, in words. Empty when they are the same run."""
-    there, here = learning_settings(theirs), learning_settings(ours)
-    names = [name for name in only or here if there[name] != here[name]]
-    return "; ".join(f"{key_of(name)} is {there[name]} there and {here[name]} here" for name in names)
+def differences(
+    theirs: Config, ours: Config, names: Sequence[str] = (), places: tuple[str, str] = ("there", "here")
+) -> str:
+    """In words, those of `names` in which two runs differ; by default, of the learning settings."""
+    there, here = (dict(each) | learning_settings(each) for each in (theirs, ours))
+    names = [name for name in names or names_in(*LEARNING_GROUPS) if theirs.uses(name) and ours.uses(name)]
+    return "; ".join(
+        f"{key_of(name)} is {there[name]} {places[0]} and {here[name]} {places[1]}"
+        for name in names
+        if there[name] != here[name]
+    )
 
 
 def environment_signature(spec: EnvSpec) -> dict[str, Any]:

@@ -1,67 +1,75 @@
-"""The Run: what an algorithm's loop is given, to record its updates and to save its state."""
+"""The Run: what an algorithm's loop is given, to record its updates and to save its state.
 
-import dataclasses
-import math
+Under torchrun every rank has one and makes the same calls, and the leading rank's writes for all.
+"""
+
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import rnd
 from environments.contract import EnvSpec
-from training.runs import room_map
+from rnd.core import Schedule
 from training.runs.display import Display
-from training.runs.identity import environment_signature
+from training.runs.files import RunFiles, load_newest
 from training.runs.progress import Progress
-from training.runs.room_map import RoomMap, Visits
-from util import checkpoints
-from util.checkpoints import CheckpointFolder, UnreadableCheckpoint
+from training.runs.room_map import Tally
+from util.checkpoints import Checkpoint
 from util.config import Config
 from util.console import say
-from util.errors import RunFailed
-from util.files import write_atomically
 from util.machine import release_freed_memory
-from util.metrics import Logs
 from util.placement import Placement
+from util.ranks import Ranks
 from util.signals import StopFlag
+
+State = Callable[
+    [], dict[str, Any]
+]  # gives a loop's state. All ranks call it, and the leader's result counts
+
+
+class Played(NamedTuple):
+    """What happened in some environments during one update. `agent_steps` count from its start."""
+
+    episodes: list[dict[str, Any]]
+    rooms: list[Tally]
+
+    @classmethod
+    def join(cls, parts: list["Played"]) -> "Played":
+        episodes = [episode for part in parts for episode in part.episodes]
+        episodes.sort(key=lambda episode: (episode["agent_steps"], episode["env"]))
+        return cls(episodes, [tally for part in parts for tally in part.rooms])
 
 
 class Run:
     """Making one is the ordinary resume: it loads the newest checkpoint and cuts the logs back to it."""
 
     def __init__(
-        self, config: Config, spec: EnvSpec, placement: Placement, folder: Path, stop: StopFlag
+        self, config: Config, spec: EnvSpec, placement: Placement, folder: Path, stop: StopFlag, ranks: Ranks
     ) -> None:
-        self.config, self.spec, self.placement, self.folder, self.stop = config, spec, placement, folder, stop
-        self._checkpoints = CheckpointFolder(folder)
-        saved, damaged = self._checkpoints.load_newest()
-        if damaged and saved is None:
-            raise RunFailed(next(iter(damaged.values())))
-        self._checkpoints.tidy(damaged)
-        if saved and config.save_path:
-            write_atomically(config.save_path, checkpoints.encode(saved))
-        self.progress = Progress(**saved["progress"]) if saved else Progress()
-        self.saved_update = self.progress.update if saved else None
+        self.config, self.spec, self.placement, self.folder = config, spec, placement, folder
+        self.stop, self.ranks = stop, ranks
+        with ranks.together():
+            saved = load_newest(folder) if ranks.leads else None
+            self._files = RunFiles(config, spec, folder, saved) if ranks.leads else None
+        self.progress = ranks.follow(Progress(**saved["progress"]) if saved else Progress())
+        self._state = ranks.follow(saved["state"] if saved else None)
+        self.saved_update = self.progress.update if self._state else None
         self.last_update = config.last_update(self.progress.update, self.progress.agent_steps)
-        self._state = saved["state"] if saved else None
-        self._lineage = {
-            "run": saved["run"] if saved else uuid.uuid4().hex,
-            "origin": saved and saved["origin"],
-        }
-        self._best_score = self._read_best_score()
-        self._logs = Logs(folder, saved["logs"] if saved else {}, self.progress.agent_steps)
-        self._map = RoomMap(saved and saved.get("map")) if spec.has_positions else None
-        self._write_map()
+        self._began = self.progress.update, self.progress.agent_steps
         self._recorded_at = self._saved_at = time.monotonic()
         self._saving_seconds = 0.0
 
-    @property
-    def budget_steps(self) -> int:
-        return (
-            self.progress.agent_steps
-            + (self.last_update - self.progress.update) * self.config.steps_per_update
+    def steps_after(self, update: int) -> int:
+        """The agent steps that are due when `update` ends."""
+        first_update, first_steps = self._began
+        return first_steps + (update - first_update) * self.config.steps_per_update
+
+    def schedule(self, update: int) -> Schedule:
+        config, spent = self.config, (update - 1) / self.last_update
+        return Schedule(
+            config.learning_rate * (1 - spent if config.decay_learning_rate else 1),
+            config.int_coeff * (max(0, 1 - spent / config.int_coeff_fade) if config.int_coeff_fade else 1),
         )
 
     def take_saved_state(self) -> dict[str, Any] | None:
@@ -73,19 +81,21 @@ class Run:
     def training(self) -> Iterator[None]:
         """The block in which the clock runs and the progress is shown."""
         self._recorded_at = self._saved_at = time.monotonic()
-        with Display("training", self.progress.agent_steps, self.budget_steps) as self._display:
+        budget = self.steps_after(self.last_update)
+        with Display("training", self.progress.agent_steps, budget) as self._display:
             yield
 
-    def record(
-        self, metrics: dict[str, float], episodes: list[dict[str, Any]], visits: Visits | None
-    ) -> None:
-        """Count and log one update. The episodes' `agent_steps` count from the start of its rollout."""
-        progress, steps, now = self.progress, self.config.steps_per_update, time.monotonic()
+    def record(self, steps: int, metrics: dict[str, float], played: Played) -> None:
+        """Count and log one update, of `steps` agent steps over all ranks."""
+        played = Played.join(self.ranks.gather(played))
+        progress, before, now = self.progress, self.progress.agent_steps, time.monotonic()
         seconds, self._recorded_at = now - self._recorded_at, now
-        episodes = [each | {"agent_steps": progress.agent_steps + each["agent_steps"]} for each in episodes]
-        if self._map and visits:
-            self._map.add(visits, progress.agent_steps)
+        episodes = [each | {"agent_steps": before + each["agent_steps"]} for each in played.episodes]
         progress.add_update(steps, seconds, episodes)
+        if self._files is None:
+            return
+        if self._files.map:
+            self._files.map.add(played.rooms, before)
         counts = {
             "update": progress.update,
             "agent_steps": progress.agent_steps,
@@ -97,59 +107,34 @@ class Run:
             "time/steps_per_second": steps / seconds,
         }
         self._saving_seconds = 0.0
-        self._logs.write(counts | progress.episode_metrics() | metrics | times, episodes)
+        self._files.logs.write(counts | progress.episode_metrics() | metrics | times, episodes)
         self._display.advance(steps, progress.status())
 
-    def record_evaluation(self, update: int, agent_steps: int, summary: dict[str, Any]) -> None:
-        """Log how the copy played that was frozen after `update`."""
-        self._logs.write_evaluation({"update": update, "agent_steps": agent_steps, **summary})
-        say(f"evaluation: score {summary['mean']:,.5g} after {agent_steps:,} steps")
+    def freeze(self, state: State) -> Checkpoint | None:
+        """The newest update as a checkpoint, not yet written. Only the leading rank gets it."""
+        whole = state()
+        return self._files.checkpoint(self.progress, whole) if self._files else None
+
+    def record_evaluation(self, frozen: Checkpoint, summary: dict[str, Any]) -> None:
+        """Log how a frozen checkpoint played, and keep it if none played better."""
+        assert self._files is not None
+        when = {name: frozen["progress"][name] for name in ("update", "agent_steps")}
+        self._files.keep_if_best(frozen | {"evaluation": summary["mean"]})
+        self._files.logs.write_evaluation(when | summary)
+        say(f"evaluation: score {summary['mean']:,.5g} after {when['agent_steps']:,} steps")
 
     def save_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self.config.checkpoint_seconds
+        return self.ranks.follow(time.monotonic() - self._saved_at >= self.config.checkpoint_seconds)
 
-    def save(self, state: Callable[[], dict[str, Any]]) -> None:
-        """Commit the newest update, with the loop's `state()`, unless it is saved already."""
+    def save(self, state: State) -> None:
+        """Commit the newest update, unless it is saved already."""
         if self.saved_update == self.progress.update:
             return
         began = time.monotonic()
-        self._write_checkpoint(state)
+        with self.ranks.together():
+            if (checkpoint := self.freeze(state)) and self._files:
+                self._files.commit(checkpoint)
+        del checkpoint
         release_freed_memory()
         self.saved_update, self._saved_at = self.progress.update, time.monotonic()
         self._saving_seconds += self._saved_at - began
-
-    def _write_checkpoint(self, state: Callable[[], dict[str, Any]]) -> None:
-        config = self.config
-        content = checkpoints.encode(
-            {
-                "id": uuid.uuid4().hex,
-                **self._lineage,
-                "release": rnd.__version__,
-                "settings": config.as_keys(),
-                "environment": environment_signature(self.spec),
-                "progress": dataclasses.asdict(self.progress),
-                "logs": self._logs.sync(),
-                "map": self._map and self._map.state_dict(),
-                "state": state(),
-            }
-        )
-        self._checkpoints.add(self.progress.update, content, config.keep_checkpoints, spare=config.state_dict)
-        if config.save_path:
-            write_atomically(config.save_path, content)
-        if (score := self.progress.score) is not None and score >= self._best_score:
-            write_atomically(self._checkpoints.best, content)
-            self._best_score = score
-        self._write_map()
-
-    def _write_map(self) -> None:
-        if self._map:
-            write_atomically(self.folder / room_map.FILE, self._map.encode())
-
-    def _read_best_score(self) -> float:
-        if not self._checkpoints.best.exists():
-            return -math.inf
-        try:
-            score = Progress(**checkpoints.load(self._checkpoints.best)["progress"]).score
-        except UnreadableCheckpoint:  # the next save takes its place
-            return -math.inf
-        return -math.inf if score is None else score

@@ -1,20 +1,23 @@
 """A run from the request to its end: check everything, train, and resume when a child is lost."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from environments.atari_ids import find_rom
 from environments.contract import EnvSpec
 from training.algorithms import ALGORITHMS
 from training.pool import probe_environment
+from training.runs.agreement import agree_on_settings, check_environments, check_shares
 from training.runs.folder import open_folder
 from training.runs.run import Run
-from training.runs.source import resolve
 from training.settings import DEFAULT_PRESET, Request
 from util.config import Config
-from util.console import format_bytes, note, say, warn
+from util.console import format_bytes, keep_quiet, note, say, warn
 from util.errors import BadInput, ChildLost, RunFailed, Stopped
 from util.machine import available_bytes
 from util.placement import Placement, place
+from util.ranks import meeting
 from util.signals import StopFlag
 
 RETRIES_WITHOUT_PROGRESS = 3
@@ -23,28 +26,49 @@ _EMULATOR_BYTES = 1_200_000
 
 def train(request: Request, stop: StopFlag) -> Path:
     """Train or resume, and return the run folder. Raises Stopped when a signal ended the run early."""
-    config, source = resolve(request)
-    spec, worker_bytes = probe_environment(config)
-    placement = place(config, "image" in spec.shapes)
-    memory = _check_memory(config, spec, placement, worker_bytes)
-    with open_folder(config, spec, source) as folder:
+    with meeting(stop) as ranks, ExitStack() as held:
+        if not ranks.leads:
+            keep_quiet()
+        config, source = agree_on_settings(request, ranks)
+        with ranks.together():
+            _check_ranks(config, ranks.rank.count)
+            spec, worker_bytes = probe_environment(config)
+            placement = place(config, "image" in spec.shapes, ranks.rank)
+            memory = _check_memory(config, spec, placement, worker_bytes)
+        check_environments(spec, ranks)
+        with ranks.together():
+            folder = held.enter_context(open_folder(config, spec, source)) if ranks.leads else Path()
         del source
+        folder = ranks.follow(folder)
+        ranks.set_deadline(ranks.follow(config.hang_seconds))
         _introduce(request, config, spec, placement, memory, folder)
-        failures, reached = 0, -1
-        while True:
-            run = Run(config, spec, placement, folder, stop)
-            try:
-                _attempt(run)
-                return folder
-            except ChildLost as loss:
-                stop.check()
-                saved = -1 if run.saved_update is None else run.saved_update
-                failures, reached = 1 if saved > reached else failures + 1, saved
-                if failures > RETRIES_WITHOUT_PROGRESS:
-                    raise RunFailed(
-                        f"{loss}; giving up after {failures - 1} restarts without progress"
-                    ) from None
-                warn(f"{loss}; resuming from the last checkpoint")
+        _persist(lambda: Run(config, spec, placement, folder, stop, ranks))
+        return folder
+
+
+def _check_ranks(config: Config, count: int) -> None:
+    if count > 1 and not ALGORITHMS[config.algorithm].scales_out:
+        able = " and ".join(name for name, each in ALGORITHMS.items() if each.scales_out)
+        raise BadInput(f"Algorithm {config.algorithm} does not scale out over ranks; only {able} do")
+    check_shares(config, count)
+
+
+def _persist(resume: Callable[[], Run]) -> None:
+    """Attempt the run until it ends. Under torchrun, restarting all the ranks is torchrun's job."""
+    failures, reached = 0, -1
+    while True:
+        run = resume()
+        try:
+            return _attempt(run)
+        except ChildLost as loss:
+            run.stop.check()
+            if run.ranks.rank.count > 1:
+                raise
+            saved = -1 if run.saved_update is None else run.saved_update
+            failures, reached = 1 if saved > reached else failures + 1, saved
+            if failures > RETRIES_WITHOUT_PROGRESS:
+                raise RunFailed(f"{loss}; giving up after {failures - 1} restarts without progress") from None
+            warn(f"{loss}; resuming from the last checkpoint")
 
 
 def _attempt(run: Run) -> None:
@@ -52,8 +76,9 @@ def _attempt(run: Run) -> None:
     if progress.update >= run.last_update:
         say(f"This run has finished its {progress.update:,} updates. Raise NumEpochs or TotalSteps to go on.")
         return
-    frames = run.budget_steps * run.spec.frames_per_step
-    say(f"Budget:      {run.last_update:,} updates, {run.budget_steps:,} steps, {frames:,} frames")
+    steps = run.steps_after(run.last_update)
+    frames = steps * run.spec.frames_per_step
+    say(f"Budget:      {run.last_update:,} updates, {steps:,} steps, {frames:,} frames")
     if run.saved_update is not None:
         say(f"Resuming after update {progress.update:,} ({progress.agent_steps:,} steps)")
     ALGORITHMS[run.config.algorithm].train(run)
@@ -65,9 +90,12 @@ def _attempt(run: Run) -> None:
 
 
 def estimate_memory(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
-    needed = ALGORITHMS[config.algorithm].memory_bytes(config, spec, placement)
+    """Of all the ranks on this machine."""
+    algorithm = ALGORITHMS[config.algorithm]
+    needed = algorithm.memory_bytes(algorithm.acting, config, spec, placement)
     needed += 0 if config.in_process else placement.env_processes * worker_bytes
-    return needed + (config.num_workers * _EMULATOR_BYTES if find_rom(config.env_name) else 0)
+    needed += len(placement.envs) * _EMULATOR_BYTES if find_rom(config.env_name) else 0
+    return needed * placement.rank.local_count
 
 
 def _check_memory(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
@@ -85,6 +113,8 @@ def _introduce(
 ) -> None:
     sees = " and ".join(f"{name} {' x '.join(map(str, shape))}" for name, shape in spec.shapes.items())
     say(f"Environment: {config.num_workers} x {config.env_name} ({sees}, {spec.actions} actions)")
+    if placement.rank.count > 1:
+        say(f"Ranks:       {placement.rank.count}, with {len(placement.envs)} environments each")
     say(f"CPU:         environment processes {placement.env_processes}, threads {placement.learner_threads}")
     say(f"Memory:      about {format_bytes(memory)}")
     say(f"Run folder:  {folder}")

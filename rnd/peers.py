@@ -1,0 +1,56 @@
+"""Learners that share one experiment, each with an equal slice of its environments."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed
+
+
+@dataclass(frozen=True)
+class Peers:
+    """Every peer must make the same calls in the same order. For a learner on its own, each is the identity.
+
+    A peer that is gone or silent raises ConnectionError.
+    """
+
+    group: "distributed.ProcessGroup | None" = None
+
+    def __deepcopy__(self, _: object) -> "Peers":
+        return self  # a copied network keeps its peers
+
+    @property
+    def count(self) -> int:
+        return self.group.size() if self.group else 1
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by its mean over the peers, in one message. All get the same bits."""
+        if self.group:
+            flat = torch.cat([each.flatten() for each in tensors])
+            with _in_contact():
+                distributed.all_reduce(flat, group=self.group)
+            flat /= self.count
+            for tensor, mean in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
+                tensor.copy_(mean.view_as(tensor))
+
+    def join(self, block: Tensor) -> Tensor:
+        """Every peer's environments side by side: [T, N, ...] -> [T, count N, ...]."""
+        if not self.group:
+            return block
+        blocks = [block.new_empty(block.shape) for _ in range(self.count)]
+        with _in_contact():
+            distributed.all_gather(blocks, block.contiguous(), group=self.group)
+        return torch.cat(blocks, dim=1)
+
+    def own(self, joined: Tensor) -> Tensor:
+        """The inverse of `join`."""
+        return joined.chunk(self.count, dim=1)[self.group.rank()] if self.group else joined
+
+
+@contextmanager
+def _in_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ConnectionError(str(error)) from error

@@ -1,0 +1,1 @@
+"""PPO, which learns a policy and its two values from fresh rollouts."""

@@ -1,0 +1,50 @@
+"""Settling on one experiment for all the ranks of torchrun, or refusing it on all of them."""
+
+from environments.contract import EnvSpec
+from training.runs.identity import LEARNING_GROUPS, differences, environment_signature
+from training.runs.source import Source, resolve
+from training.settings import Request
+from util.config import BUDGET, DEVICES, PROCESSES, Config, names_in
+from util.errors import BadInput
+from util.ranks import Ranks
+
+
+def agree_on_settings(request: Request, ranks: Ranks) -> tuple[Config, Source | None]:
+    """The run's settings, and on the leading rank the checkpoint that StateDict names.
+
+    Each rank may have its own devices and processes. Paths and intervals are the leader's.
+    """
+    with ranks.together():
+        asked = request.on_preset()
+    leaders, *others = ranks.exchange(asked)
+    for index, other in enumerate(others, start=1):
+        if changes := differences(other, leaders, names_in(*LEARNING_GROUPS, BUDGET), ("there", "on rank 0")):
+            raise BadInput(f"all ranks need the same settings, and rank {index} has others: {changes}")
+    with ranks.together():
+        config, source = resolve(request) if ranks.leads else (asked, None)
+    own = {name: getattr(asked, name) for name in names_in(DEVICES, PROCESSES)}
+    own = {name: value for name, value in own.items() if value != getattr(leaders, name)}
+    return ranks.follow(config).replace(**own), source
+
+
+def check_shares(config: Config, ranks: int) -> None:
+    """NumWorkers and BatchSize are totals, and each rank takes an equal part."""
+    if config.num_workers % ranks:
+        fewer = config.num_workers - config.num_workers % ranks
+        raise BadInput(
+            f"NumWorkers {config.num_workers} cannot be shared evenly by {ranks} ranks. It counts the "
+            f"environments of all ranks: try {f'{fewer} or ' if fewer else ''}{fewer + ranks}"
+        )
+    unit, samples = (config.rollout_steps, "whole sequences") if config.recurrent else (1, "samples")
+    if config.uses("batch_size") and config.batch_size // unit % ranks:
+        raise BadInput(
+            f"BatchSize {config.batch_size} cannot be shared evenly by {ranks} ranks. It counts the "
+            f"{samples} of all ranks: make it a multiple of {ranks * unit}"
+        )
+
+
+def check_environments(spec: EnvSpec, ranks: Ranks) -> None:
+    leaders, *others = ranks.exchange(environment_signature(spec))
+    for index, other in enumerate(others, start=1):
+        if other != leaders:
+            raise BadInput(f"the environment has {leaders} on rank 0, but {other} on rank {index}")
