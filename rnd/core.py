@@ -27,6 +27,7 @@ class CoreSettings:
     int_reward_discount: float
     ext_coeff: float
     int_coeff: float
+    bonus_limit: float | None
     clip_rewards: bool
     scale_rewards: bool
     bootstrap_time_limit: bool
@@ -97,7 +98,8 @@ class Core(Generic[Network]):
         self.bonus.update_statistics(rollout.next_frames())
         raw, features = on_device.score_all(self.bonus)
         raw = self.engine.peers.join(raw)
-        scaled = self.bonus.scale(raw)
+        limit = self.settings.bonus_limit
+        scaled = self.bonus.scale(raw.clamp(max=limit * raw.median()) if limit else raw)
         metrics = {"bonus/raw": raw.mean().item(), "bonus/scaled": scaled.mean().item()}
         return Novelty(self.engine.peers.own(scaled), features, metrics)
 

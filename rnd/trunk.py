@@ -26,6 +26,7 @@ class TrunkSettings:
     recurrent_cell: str = "gru"
     use_bf16: bool = False
     normalize_images: bool = False
+    normalize_features: bool = False
 
 
 class Trunk(nn.Module):
@@ -44,7 +45,7 @@ class Trunk(nn.Module):
         if "vector" in shapes:
             self.standardiser = Standardiser(shapes["vector"])
             features += stack * shapes["vector"][0]
-        self._use_bf16 = settings.use_bf16
+        self._settings = settings
         self.embedding = linear(features, hidden)
         self.core: nn.Module
         if not settings.recurrent:
@@ -69,9 +70,13 @@ class Trunk(nn.Module):
             extra: [L, B, extra_inputs] float32, for the memory's cell.
         """
         # Nearly all the arithmetic is in here. The rest stays float32, as the probability ratio is delicate.
-        with torch.autocast(starts.device.type, torch.bfloat16) if self._use_bf16 else nullcontext():
+        in_bf16 = self._settings.use_bf16
+        with torch.autocast(starts.device.type, torch.bfloat16) if in_bf16 else nullcontext():
             hidden = self.embedding(self._encode(stacks))
-        hidden = hidden.float().relu().view(*starts.shape, -1)
+        hidden = hidden.float()
+        if self._settings.normalize_features:
+            hidden = nn.functional.layer_norm(hidden, hidden.shape[-1:])
+        hidden = hidden.relu().view(*starts.shape, -1)
         if not self.memory_size:
             return self.core(hidden).relu(), memory
         outputs, hidden = [], hidden if extra is None else torch.cat([hidden, extra], dim=-1)

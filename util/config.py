@@ -70,6 +70,9 @@ class Config(BaseModel):
         ge=0,
         le=1,
     )
+    bonus_limit: RealOrOff = _key(
+        REWARDS, None, "Cap each raw bonus at this many times its rollout's median; none for no cap.", ge=1
+    )
     clip_rewards: Truth = _key(REWARDS, True, "Clip the game's rewards to [-1, 1], for learning only.")
     scale_rewards: Truth = _key(
         REWARDS, False, "Divide the game's rewards by the spread of their discounted sum, for learning only."
@@ -102,6 +105,9 @@ class Config(BaseModel):
     )
     normalize_images: Truth = _key(
         LEARNING, False, "Standardise each pixel for the policy, as for the bonus, in place of the 1/255."
+    )
+    normalize_features: Truth = _key(
+        LEARNING, False, "Normalise the output of the policy's first dense layer, sample by sample."
     )
     optimizer: Annotated[Literal["adam", "amsgrad", "rmsprop"], ANY_CASE] = _key(
         LEARNING, "adam", "adam, amsgrad (Adam with AMSGrad), or rmsprop with a decay of 0.99."

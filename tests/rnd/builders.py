@@ -29,6 +29,7 @@ SETTINGS = {
     "ppo_adv_lambda": 0.7,
     "rnd_update_proportion": 1.0,
     "lag_correction": False,
+    "bonus_limit": None,
     "value_coeff": 1.0,
     "optimizer": "adam",
     "optimizer_epsilon": 1e-8,

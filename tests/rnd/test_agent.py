@@ -9,10 +9,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rnd.engine import Engine
+from rnd.engine import DeviceRollout, Engine
 from rnd.frames import gather, stack_indices
 from rnd.rollout import shuffled_minibatches
-from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_rollout, update
+from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_core, make_rollout, update
 
 
 def obvious_loss(policy, bonus, rollout):
@@ -179,6 +179,27 @@ def test_without_a_bonus_there_is_no_trace_of_it():
         name for name in [*metrics, *agent.core.state_dict()] if "bonus" in name or name.endswith("_int")
     ]
     assert not agent.core.policy.value_head.weight.grad[1].any()
+
+
+@pytest.mark.parametrize(("limit", "highest"), [(None, 500), (20, 20)])
+def test_the_limit_caps_a_bonus_before_it_sets_the_scale(monkeypatch, limit, highest):
+    raw = torch.full((T, N), 0.01)
+    raw[2, 1] = 5
+    monkeypatch.setattr(DeviceRollout, "score_all", lambda *_: (raw, None))
+    core, rollout = make_core(bonus_limit=limit), make_rollout()
+    bonuses, _, metrics = core.novelty(rollout, DeviceRollout(rollout, core.engine))
+    capped = torch.ones(T, N)
+    capped[2, 1] = highest
+    assert_close(bonuses, make_core().bonus.scale(capped))
+    assert metrics["bonus/raw"] == pytest.approx(raw.mean().item())
+
+
+def test_the_value_weight_scales_the_value_heads_gradient_alone():
+    full, half = (make_agent(value_coeff=each) for each in (1.0, 0.5))
+    for agent in (full, half):
+        update(agent, make_rollout())
+    assert_close(half.core.policy.value_head.weight.grad, full.core.policy.value_head.weight.grad / 2)
+    assert_close(half.core.policy.action_head.weight.grad, full.core.policy.action_head.weight.grad)
 
 
 def test_the_bonus_sees_the_newest_frame_alone():

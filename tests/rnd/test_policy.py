@@ -50,6 +50,17 @@ def test_standardised_images_equal_the_plain_policy_on_images_standardised_by_ha
     assert_close(ours({"image": stacks}, *rest), plain({"image": by_hand}, *rest))
 
 
+@pytest.mark.parametrize("normalised", [False, True])
+def test_normalised_features_do_not_grow_with_the_input(normalised):
+    policy = Policy({"image": (1, 36, 36)}, 3, TrunkSettings(1, 8, normalize_features=normalised))
+    images, rest = (
+        255 * torch.rand(1, 5, 1, 1, 36, 36),
+        (torch.zeros(1, 5, dtype=torch.bool), torch.zeros(5, 0)),
+    )
+    usual, bright = (policy.features({"image": gain * images}, *rest)[0] for gain in (1, 100))
+    assert_close(bright / (1 if normalised else 100), usual, atol=5e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_memory_lasts_until_an_episode_starts(cell):
     torch.manual_seed(0)

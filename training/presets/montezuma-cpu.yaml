@@ -6,11 +6,15 @@ PPOPasses: 2
 LearningRate: 1.0e-3
 ClipGradNorm: 0.5
 PPOClipRange: 0.2
-PPOEntropyCoeff: 0.003
+PPOEntropyCoeff: 0.002
+ExtCoeff: 4
+ExtRewardDiscount: 0.995
 HiddenSize: 128
 NormalizeImages: true
+NormalizeFeatures: true
 BonusSize: 128
 BonusOutputs: 16
+BonusLimit: 20
 BonusScaleMemory: 0.9
 RNDUpdateProportion: 0.375
 TotalSteps: 10_000_000

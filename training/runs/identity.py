@@ -19,7 +19,7 @@ LEARNING_GROUPS = (ENVIRONMENT, REWARDS, LEARNING)
 NETWORK_SETTINGS = (
     *("env_name", "image_height", "image_width", "frame_stack"),
     *("algorithm", "bonus", "recurrent", "recurrent_cell", "hidden_size"),
-    *("bonus_size", "bonus_outputs", "normalize_images"),
+    *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
 )
 
 
