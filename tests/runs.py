@@ -19,7 +19,7 @@ from util.signals import StopFlag
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
 SMALL = {
     "num_workers": 3,
     "rollout_steps": 8,
@@ -70,7 +70,7 @@ def rnd(*arguments, path=()):
 @contextmanager
 def started(arguments):
     """A real process in a group of its own, with its output in output.txt. It never outlives the block."""
-    with Path("output.txt").open("w") as output:
+    with Path("output.txt").open("a") as output:
         process = psutil.Popen(
             arguments, env=ENVIRONMENT, stdout=output, stderr=output, start_new_session=True
         )

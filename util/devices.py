@@ -1,7 +1,7 @@
 """A device as the process that computes on it sees it: the CPU, a GPU, or a TPU through XLA."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
@@ -21,13 +21,9 @@ class Device:
         torch.set_num_threads(threads)
         self.is_cpu, self.is_xla = name == "cpu", name == "xla"
         self.threads = threads
-        self.shard: Callable[[torch.Tensor], torch.Tensor] = lambda indices: indices
         self._staging: dict[tuple, torch.Tensor] | None = None
         if self.is_xla:
-            self.torch, hardware = xla.open_device(config.xla_cache_dir)
-            if config.shard_learner and (chips := xla.count_chips()) > 1:
-                self.shard, hardware = xla.start_sharding(), f"{chips} x {hardware.partition(':')[0]}"
-                self.torch = torch.device("xla:0")
+            self.torch, hardware = xla.open_device(config.xla_cache_dir, config.shard_learner)
             self.description = f"xla ({hardware})"
         elif self.is_cpu:
             self.torch, self.description = torch.device(name), name
@@ -48,6 +44,9 @@ class Device:
         if key not in self._staging:
             self._staging[key] = torch.empty_like(tensor, pin_memory=self.torch.type == "cuda")
         return self._staging[key].copy_(tensor).to(self.torch, non_blocking=True)
+
+    def shard(self, indices: torch.Tensor) -> torch.Tensor:
+        return xla.shard(indices) if self.is_xla else indices
 
     def run_pending(self) -> None:
         """XLA only records operations until this call. The other devices have started them already."""

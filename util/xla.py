@@ -1,7 +1,6 @@
 """All that the project knows about torch-xla. Only one process may open a TPU chip: the learner."""
 
 import os
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
@@ -23,8 +22,11 @@ def check_installed() -> None:
         raise BadInput(f"torch-xla {version} does not work with torch {torch.__version__}. Run: {_INSTALL}")
 
 
-def open_device(cache: Path | None) -> tuple[torch.device, str]:
-    """The device, and the name of the hardware behind it, such as TPU:0."""
+def open_device(cache: Path | None, sharded: bool) -> tuple[torch.device, str]:
+    """The device, and the name of the hardware behind it, such as TPU or 8 x TPU.
+
+    If `sharded`, several chips make one device (SPMD), on which each holds every tensor whole by default.
+    """
     chosen_by_user = "PJRT_DEVICE" in os.environ  # torch-xla sets it when the user has not
     try:
         import torch_xla
@@ -33,36 +35,35 @@ def open_device(cache: Path | None) -> tuple[torch.device, str]:
     if cache is not None:
         torch_xla.runtime.initialize_cache(str(cache))
     try:
-        device, hardware = torch_xla.device(), torch_xla.real_devices()[0]
+        chips = torch_xla.runtime.global_runtime_device_count() if sharded else 1
+        if chips > 1:
+            torch_xla.runtime.use_spmd()  # before the device is first named, or the process crashes later
+        device, hardware = torch_xla.device(), torch_xla.runtime.device_type()
     except RuntimeError as error:
         raise BadInput(
             f"XLA cannot open its device, which another process may hold: {error}. {_ON_CPU}"
         ) from error
-    if not hardware.startswith("TPU") and not chosen_by_user:  # torch-xla would only warn
+    if hardware != "TPU" and not chosen_by_user:  # torch-xla would only warn
         raise BadInput(
             f"there is no TPU: XLA found only {hardware}. Set PJRT_DEVICE=CPU to use that. {_ON_CPU}"
         )
-    return device, hardware
+    return device, f"{chips} x {hardware}" if chips > 1 else hardware
 
 
-def count_chips() -> int:
-    import torch_xla
+def shard(indices: torch.Tensor) -> torch.Tensor:
+    """Split the columns of [L, B] sample indices over the chips, if there are several.
 
-    return torch_xla.runtime.global_runtime_device_count()
-
-
-def start_sharding() -> Callable[[torch.Tensor], torch.Tensor]:
-    """Treat all chips as one device (SPMD), before any tensor is on it. Each then holds every tensor whole.
-
-    Returns a function that marks the columns of [L, B] sample indices as split over the chips. The compiler
-    splits whatever is computed from them, and adds up the gradients.
+    The compiler then splits whatever is computed from them, and adds up the gradients.
     """
     import torch_xla
+
+    if not torch_xla.runtime.is_spmd():
+        return indices
     from torch_xla.distributed import spmd
 
-    torch_xla.runtime.use_spmd()
-    mesh = spmd.Mesh(list(range(count_chips())), (count_chips(),), ("samples",))
-    return lambda indices: spmd.mark_sharding(indices, mesh, (None, "samples")).global_tensor
+    chips = torch_xla.runtime.global_runtime_device_count()
+    mesh = spmd.Mesh(list(range(chips)), (chips,), ("samples",))
+    return spmd.mark_sharding(indices, mesh, (None, "samples")).global_tensor
 
 
 def run_pending() -> None:

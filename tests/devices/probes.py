@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from rnd.engine import Engine
+from rnd.engine import DeviceRollout, Engine
 from tests.rnd.builders import make_agent, make_rollout, update
 from util.checkpoints import copy_to_host
 from util.config import Config
@@ -39,6 +39,21 @@ def one_update(name, recurrent):
         torch.backends.cudnn.allow_tf32 = False
     metrics = update(agent, make_rollout(recurrent), learning_rate=1e-4)
     return metrics, torch.cat([each.flatten() for each in copy_to_host(agent.core.parameters)]).tolist()
+
+
+def sharded_update(recurrent):
+    """`one_update` on four chips, and how the samples that entered the policy were spread over them."""
+    os.environ["CPU_NUM_DEVICES"] = "4"
+    import torch_xla
+
+    spreads, predict = set(), DeviceRollout.predict
+
+    def spy(rollout, policy, samples):
+        spreads.add(torch_xla._XLAC._get_xla_sharding_spec(samples))
+        return predict(rollout, policy, samples)
+
+    DeviceRollout.predict = spy
+    return one_update("xla", recurrent), spreads
 
 
 def xla_read_backs(passes):

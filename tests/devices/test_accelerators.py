@@ -9,6 +9,7 @@ import torch
 
 from tests.devices import probes
 from tests.runs import (
+    ENVIRONMENT,
     GAME,
     TOY,
     command,
@@ -72,6 +73,30 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
 
 
 @needs_xla
+@needs_cpu_back_end
+def test_an_update_on_four_chips_matches_the_cpus():
+    (metrics, weights), spreads = probes.apart(probes.sharded_update, False)
+    expected_metrics, expected_weights = probes.one_update("cpu", False)
+    assert spreads == {"{devices=[1,4]0,1,2,3}"}
+    assert metrics == pytest.approx(expected_metrics, rel=1e-5, abs=1e-5)
+    assert weights == pytest.approx(expected_weights, abs=1e-5)
+
+
+@needs_xla
+@needs_cpu_back_end
+def test_four_chips_train_as_one_device_does_without_compiling_again(monkeypatch):
+    monkeypatch.setitem(ENVIRONMENT, "CPU_NUM_DEVICES", "4")
+    settings = TOY | {"env_name": "CartPole-v1", "recurrent": True, "num_workers": 8, "rollout_steps": 2}
+    assert "learner on xla (4 x CPU), actor on xla" in succeed(settings, optim_device="xla", run_device="xla")
+    sharded = lines("run")
+    assert sharded[1]["time/xla_compiles"] == sharded[-1]["time/xla_compiles"]
+    assert sharded[-1]["time/xla_fallbacks"] == 0
+    for ours, plain in zip(sharded, lines(train(settings, run_dir="plain")), strict=True):
+        learned = {name: value for name, value in plain.items() if not name.startswith("time/")}
+        assert {name: ours[name] for name in learned} == pytest.approx(learned, rel=2e-3, abs=1e-4)
+
+
+@needs_xla
 def test_only_the_learner_loads_torch_xla():
     with started(command(TOY, run_device="xla", num_epochs=10**6)) as process:
         wait_for(lambda: updates("run"))
@@ -89,7 +114,7 @@ def test_an_xla_update_reads_back_the_bonuses_and_the_statistics_and_nothing_els
 @needs_xla
 @needs_cpu_back_end
 def test_xla_without_a_tpu_is_refused_unless_the_user_chose_it():
-    with pytest.raises(BadInput, match="there is no TPU: XLA found only CPU:0"):
+    with pytest.raises(BadInput, match="there is no TPU: XLA found only CPU"):
         probes.apart(probes.open_xla_as_if_by_default)
 
 

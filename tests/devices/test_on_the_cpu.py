@@ -38,6 +38,20 @@ def test_auto_devices(settings, learner, actor):
     assert (placement.learner, placement.actor) == (learner, actor)
 
 
+@pytest.mark.usefixtures("two_gpus")
+def test_each_rank_of_a_machine_takes_its_own_gpu():
+    fourth = Rank(index=3, count=4, local_index=1, local_count=2)
+    placement = place(Config(optim_device="cuda"), True, fourth)
+    assert (placement.learner, placement.actor, placement.envs) == ("cuda:1", "cuda:1", range(96, 128))
+    for settings, rank, cause in [
+        ({"optim_device": "cuda:0"}, fourth, "2 learners on one GPU"),
+        ({"use_tpu": True}, fourth, "XLA does not run under torchrun"),
+        ({}, Rank(2, 4, 2, 4), "OptimDevice is cuda:2, but .* only 2 GPU"),
+    ]:
+        with pytest.raises(BadInput, match=cause):
+            place(Config(**settings), True, rank)
+
+
 @pytest.mark.parametrize(
     ("version", "cause"), [(None, "not installed"), ("2.1.0", "does not work with torch")]
 )
