@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from environments.atari_env import FRAMES_PER_STEP, AtariEnv
+from environments.atari_env import AtariEnv
 from environments.contract import EnvSettings
 from util.config import Config
 from util.machine import available_cores
@@ -38,11 +38,12 @@ def emulation_rate() -> float:
 
 def _emulate(seed: int) -> float:
     ale = AtariEnv("montezuma_revenge", Config().section(EnvSettings)).ale
+    frames = Config().frame_skip
     actions, random = ale.getMinimalActionSet(), np.random.default_rng(seed)
     steps, began = 0, time.perf_counter()
     while time.perf_counter() - began < _SECONDS:
         steps, action = steps + 1, actions[random.integers(len(actions))]
-        for _ in range(FRAMES_PER_STEP):
+        for _ in range(frames):
             ale.act(action)
         if ale.game_over():
             ale.reset_game()

@@ -4,20 +4,20 @@ import json
 from typing import Any
 
 import numpy as np
-from ale_py import ALEInterface, ALEState, LoggerMode, roms
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from environments import montezuma
 from environments.contract import EnvSettings, EnvSpec, Frame, Step
 from environments.shrinking import Shrinker
 from util.errors import BadInput
 
-FRAMES_PER_STEP = 4
+_SETTLING_FRAMES = 4  # enough for every game to leave the middle of a frame
 ROOM_ADDRESSES = {montezuma.ROM: 3, "pitfall": 1}
 _WITHOUT_SNAPSHOTS = ("tic_tac_toe_3d",)  # it thinks in mid-frame, which a snapshot cannot hold
 
 
 class AtariEnv:
-    """Grey frames, four to a step with a maximum over the last two, and sticky actions per frame.
+    """Grey frames, several to a step with a maximum over the last two, and sticky actions per frame.
 
     The emulator's own stickiness is off, because its snapshots leave out the previous action.
     """
@@ -39,34 +39,41 @@ class AtariEnv:
         self._shrink = Shrinker(self.ale.getScreenDims(), settings.image_height, settings.image_width)
         self._random = np.random.default_rng(0)
         self._held_action = 0
+        self._frame_skip, self._most_noops, self._noops = settings.frame_skip, settings.noop_starts, 0
         self._before_reset: ALEState | None = None
         shape = (1, settings.image_height, settings.image_width)
-        self.spec = EnvSpec({"image": shape}, len(self._actions), FRAMES_PER_STEP, (), rom == montezuma.ROM)
+        self.spec = EnvSpec({"image": shape}, len(self._actions), self._frame_skip, (), rom == montezuma.ROM)
 
     def reset(self, seed: int | None = None) -> Frame:
         if seed is not None:
             self._random = np.random.default_rng(seed)
+        return self._restart(int(self._random.integers(self._most_noops)) + 1 if self._most_noops else 0)
+
+    def _restart(self, noops: int) -> Frame:
         # Some games come out of a reset in mid-frame, which a snapshot cannot hold. Until the next step,
         # a snapshot is therefore of the state before, and restoring it repeats the reset.
         self._before_reset = self.ale.cloneState(include_rng=True)
         self.ale.reset_game()
-        self._held_action = 0
+        self._held_action, self._noops = 0, noops
+        for _ in range(noops):
+            self.ale.act(Action.NOOP)
         self.ale.getScreenGrayscale(self._screens[0])
         return {"image": self._shrink(self._screens[0])}
 
     def step(self, action: int) -> Step:
         ale, lives, reward = self.ale, self.ale.lives(), 0
         self._before_reset = None
-        for number, draw in enumerate(self._random.random(FRAMES_PER_STEP).tolist()):
+        for number, draw in enumerate(self._random.random(self._frame_skip).tolist()):
             if draw >= self._stickiness:
                 self._held_action = action
             reward += ale.act(self._actions[self._held_action])  # does nothing once the game is over
-            if number >= FRAMES_PER_STEP - 2:
+            if number >= self._frame_skip - 2:
                 ale.getScreenGrayscale(self._screens[number % 2])
         ram = ale.getRAM()
         room = None if self._room_address is None else int(ram[self._room_address])
         position = montezuma.position(ram) if self.spec.has_positions else None
-        frame = {"image": self._shrink(np.maximum(self._screens[0], self._screens[1]))}
+        screen = np.maximum(self._screens[0], self._screens[1]) if self._frame_skip > 1 else self._screens[0]
+        frame = {"image": self._shrink(screen)}
         return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, room, position)
 
     def render(self) -> np.ndarray:
@@ -78,17 +85,18 @@ class AtariEnv:
         return {
             "emulator": (self._before_reset or self.ale.cloneState(include_rng=True)).serialize(),
             "then_reset": self._before_reset is not None,
+            "noops": self._noops,
             "random": json.dumps(self._random.bit_generator.state),
             "held_action": self._held_action,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for _ in range(FRAMES_PER_STEP):  # leave mid-frame first: a restore would not
+        for _ in range(_SETTLING_FRAMES):  # a restore would not
             self.ale.act(self._actions[0])
         self.ale.restoreState(ALEState(state["emulator"]))
-        self._before_reset = None
+        self._before_reset, self._noops = None, state.get("noops", 0)
         if state["then_reset"]:
-            self.reset()
+            self._restart(self._noops)
         self._random.bit_generator.state = json.loads(state["random"])
         self._held_action = state["held_action"]
 

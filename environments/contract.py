@@ -20,6 +20,9 @@ class EnvSettings:
     image_width: int
     use_sticky_action: bool
     sticky_action_prob: float
+    frame_skip: int
+    noop_starts: int
+    terminal_on_life_loss: bool
     seed: int
 
 

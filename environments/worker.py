@@ -98,7 +98,7 @@ class Worker:
         rewards, terminations, truncations = (arrays[k][step] for k in ("rewards", "terminated", "truncated"))
         with _blaming(lambda: self._name(index)):
             for index, environment in self._environments.items():
-                frame, reward, terminated, truncated, _, room, position = environment.step(actions[index])
+                frame, reward, terminated, truncated, died, room, position = environment.step(actions[index])
                 if not math.isfinite(reward):
                     raise RunFailed(f"its reward is {reward}; NaN and infinity cannot be learned from")
                 episode = self._episodes[index]
@@ -109,13 +109,14 @@ class Worker:
                 if position is not None:
                     arrays["places"][step, index] = room, *position
                 out_of_time = truncated or episode["length"] >= self._settings.max_steps_per_episode
-                truncated = out_of_time and not terminated
-                rewards[index], terminations[index], truncations[index] = reward, terminated, truncated
+                terminal = terminated or (died and self._settings.terminal_on_life_loss)  # for learning only
+                truncated = out_of_time and not terminal
+                rewards[index], terminations[index], truncations[index] = reward, terminal, truncated
                 if truncated:
                     for name, part in frame.items():
                         finals = arrays[f"final_{name}"]
                         finals[step % len(finals), index] = part
-                if terminated or truncated:
+                if terminated or out_of_time:
                     finished.append({"env": self._first + index, **episode, "terminated": terminated})
                     episode = self._episodes[index] = _new_episode()
                     frame = environment.reset()

@@ -120,16 +120,20 @@ class Core(Generic[Network]):
         return samples.flatten()[chosen].to(self.engine.device)
 
     def set_predictor_gradients(
-        self, frames: Callable[[Tensor], dict[str, Tensor]], features: Tensor, share: Tensor
+        self,
+        frames: Callable[[Tensor], dict[str, Tensor]],
+        features: Tensor,
+        share: Tensor,
+        weight: float = 1,
     ) -> Tensor:
-        """Of the predictor's mean error on the samples in `share`, which is returned."""
+        """Of `weight` times the predictor's mean error on the samples in `share`. Returns that error."""
         if (bonus := self.bonus) is None:
             return torch.zeros((), device=self.engine.device)
 
         def loss(piece: Tensor) -> Tensor:
             return bonus.loss(frames(piece), features[piece]) * (piece.numel() / share.numel())
 
-        return self.engine.set_gradients(bonus.predictor, loss, 1.0, share.unsqueeze(0))
+        return self.engine.set_gradients(bonus.predictor, loss, weight, share.unsqueeze(0))
 
     def step(self, learning_rate: float) -> Tensor:
         """Apply the gradients, averaged over the peers. Returns their norm before clipping."""

@@ -31,6 +31,7 @@ class Engine:
     upload: Callable[[Tensor], Tensor] = lambda frames: frames  # takes a rollout's frames to the device
     after_piece: Callable[[], None] = lambda: None  # lets a lazy device run, and the caller give up
     shard: Callable[[Tensor], Tensor] = lambda piece: piece  # spreads a piece's columns over several chips
+    download: Callable[[Tensor], Tensor] = Tensor.cpu  # takes results to the host, from all the chips
     peers: Peers = field(default_factory=Peers)
 
     def map(self, work: Callable[[Tensor], Result], samples: Tensor) -> Iterator[Result]:
@@ -96,7 +97,9 @@ class DeviceRollout:
 
     def predict(self, policy: Policy, samples: Tensor) -> Prediction:
         """Run the policy on `samples`, [L, B], whose columns are consecutive steps."""
-        stacks = gather(self._frames, self._stacks[samples])
+        # In one row, or the convolutions of a recurrent policy would not be split over the chips.
+        row = self._engine.shard(samples.reshape(1, -1)) if len(samples) > 1 else samples
+        stacks = gather(self._frames, self._stacks[row])
         return policy(stacks, self._starts[samples], self._memory[samples[0]])
 
     def predict_all(self, policy: Policy) -> tuple[Tensor, Tensor]:
@@ -108,7 +111,7 @@ class DeviceRollout:
 
         states = torch.arange(len(self._starts)).view(self._steps + 1 if policy.memory_size else 1, -1)
         output = torch.cat(list(self._engine.map(predict, states)), dim=1)
-        output = output.cpu().view(self._steps + 1, self._envs, -1)
+        output = self._engine.download(output).view(self._steps + 1, self._envs, -1)
         return output[..., :-2], output[..., -2:]
 
     def score_all(self, bonus: RNDBonus) -> tuple[Tensor, Tensor]:
@@ -116,4 +119,4 @@ class DeviceRollout:
         samples = torch.arange(self._steps * self._envs).unsqueeze(0)
         scores = self._engine.map(lambda piece: bonus.score(self.next_frames(piece)), samples)
         errors, features = (torch.cat(each, dim=1) for each in zip(*scores, strict=True))
-        return errors.cpu().view(self._steps, self._envs), features[0]
+        return self._engine.download(errors).view(self._steps, self._envs), features[0]

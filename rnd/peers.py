@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed
 
+from rnd.weights import flatten, unflatten
+
 
 @dataclass(frozen=True)
 class Peers:
@@ -27,12 +29,10 @@ class Peers:
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the peers, in one message. All get the same bits."""
         if self.group:
-            flat = torch.cat([each.flatten() for each in tensors])
+            flat = flatten(tensors)
             with _in_contact():
                 distributed.all_reduce(flat, group=self.group)
-            flat /= self.count
-            for tensor, mean in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
-                tensor.copy_(mean.view_as(tensor))
+            unflatten(flat.div_(self.count), tensors)
 
     def join(self, block: Tensor) -> Tensor:
         """Every peer's environments side by side: [T, N, ...] -> [T, count N, ...]."""

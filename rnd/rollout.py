@@ -17,7 +17,7 @@ class Rollout:
     actions: Tensor  # [T, N] int64
     log_probs: Tensor  # [T, N] float32: of the actions, under the policy that took them
     rewards: Tensor  # [T, N] float32, as the environment gave them
-    terminated: Tensor  # [T, N] bool
+    terminated: Tensor  # [T, N] bool: the game is over, or under TerminalOnLifeLoss a life
     truncated: Tensor  # [T, N] bool: cut off by a time limit, and not terminated
     final_values: Tensor  # [T, N] float32: the extrinsic value of the last state, where truncated
 

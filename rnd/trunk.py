@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from rnd.layers import Convolutions, linear
 from rnd.normalisers import Standardiser
+from rnd.recurrence import unroll
 
 _STANDARDISED_SCALE = 0.5  # a sprite's pixels are rare, so they all stand at the clip of 5
 Shapes = Mapping[
@@ -64,7 +65,7 @@ class Trunk(nn.Module):
         """Run B sequences of L steps. Returns the features, [L, B, width], and the memory after them.
 
         Args:
-            stacks: each part [L, B, stack, *shape].
+            stacks: each part [L, B, stack, *shape], or [1, L B, stack, *shape].
             starts: [L, B] bool, true at an episode's first state, where the memory is cleared.
             memory: [B, memory_size] float32, from before the first step.
             extra: [L, B, extra_inputs] float32, for the memory's cell.
@@ -79,15 +80,7 @@ class Trunk(nn.Module):
         hidden = hidden.relu().view(*starts.shape, -1)
         if not self.memory_size:
             return self.core(hidden).relu(), memory
-        outputs, hidden = [], hidden if extra is None else torch.cat([hidden, extra], dim=-1)
-        for inputs, carried in zip(hidden, (~starts).unsqueeze(-1), strict=True):
-            if isinstance(self.core, nn.LSTMCell):
-                output, cell = self.core(inputs, (memory * carried).chunk(2, dim=1))
-                memory = torch.cat([output, cell], dim=1)
-            else:
-                output = memory = self.core(inputs, memory * carried)
-            outputs.append(output)
-        return torch.stack(outputs), memory
+        return unroll(self.core, hidden if extra is None else torch.cat([hidden, extra], -1), starts, memory)
 
     def update_statistics(self, frames: Mapping[str, Tensor]) -> None:
         """Learn the scale of the parts that are standardised from `frames`, each part [B, *shape]."""

@@ -11,7 +11,7 @@ from rnd.frames import gather, stack_indices
 from rnd.layers import share_patches
 from rnd.rollout import Rollout
 from rnd.trunk import Trunk
-from training.buffers import load_weights
+from rnd.weights import unflatten, weights_of
 from util.child import Child
 from util.config import Config
 from util.devices import Device, explaining_out_of_memory
@@ -54,7 +54,7 @@ class Inference:
             share_patches(policy)
 
     def load(self, weights: Tensor) -> None:
-        load_weights(self._policy, weights)
+        unflatten(weights, weights_of(self._policy))
         self._device.run_pending()
 
     @explaining_out_of_memory("Lower NumWorkers, or act elsewhere with --run-device cpu")

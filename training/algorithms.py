@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from environments.contract import EnvSpec
 from training.actor import Acting
-from training.actor_critic.lockstep import PPO
+from training.actor_critic.actor import ACTING
+from training.actor_critic.hogwild import hogwild_bytes, run_hogwild
+from training.actor_critic.lockstep import A2C, PPO
 from training.networks import lockstep_bytes
 from training.runs.run import Run
 from training.trainer import run_rnd_trainer
@@ -19,8 +21,11 @@ class Algorithm(NamedTuple):
     acting: Acting
     memory_bytes: Callable[[Acting, Config, EnvSpec, Placement], int]
     scales_out: bool = False  # over the ranks of torchrun
+    on_xla: tuple[str, ...] = ("learner", "actor")
 
 
 ALGORITHMS = {
     "ppo": Algorithm(partial(run_rnd_trainer, parts=PPO), PPO.acting, lockstep_bytes, scales_out=True),
+    "a2c": Algorithm(partial(run_rnd_trainer, parts=A2C), A2C.acting, lockstep_bytes, scales_out=True),
+    "a3c": Algorithm(run_hogwild, ACTING, hogwild_bytes, on_xla=()),
 }

@@ -24,7 +24,8 @@ def make_parser() -> argparse.ArgumentParser:
     train = add(
         "train",
         "train, or resume when the run folder holds this run",
-        "Later layers of settings win: defaults, preset, file, flags.",
+        "Later layers of settings win: defaults, preset, file, flags. The defaults below are PPO's; another "
+        "Algorithm brings its own.",
         usage="%(prog)s [--preset NAME] [--config FILE] [--some-key VALUE]...",
     )
     train.add_argument("--preset", metavar="NAME", help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")

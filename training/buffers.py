@@ -1,14 +1,13 @@
 """All the memory that the lockstep loop shares between its processes, allocated once."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
 
 from environments.contract import PART_DTYPES, EnvSpec
 from rnd.rollout import Rollout
+from rnd.weights import flatten, weights_of
 from util.config import Config
 from util.shared import Layout, SharedArrays
 
@@ -58,7 +57,7 @@ class SharedModel:
 
     @classmethod
     def of(cls, policy: nn.Module) -> "SharedModel":
-        model = cls(sum(each.numel() for each in _tensors(policy)))
+        model = cls(sum(each.numel() for each in weights_of(policy)))
         model.publish(policy)
         return model
 
@@ -66,19 +65,5 @@ class SharedModel:
     def weights(self) -> Tensor:
         return torch.from_numpy(self._arrays["weights"])
 
-    @torch.no_grad()
     def publish(self, policy: nn.Module) -> None:
-        self.weights.copy_(torch.cat([each.flatten() for each in _tensors(policy)]))
-
-
-@torch.no_grad()
-def load_weights(policy: nn.Module, weights: Tensor) -> None:
-    """The inverse of `SharedModel.publish`."""
-    tensors = list(_tensors(policy))
-    pieces = weights.to(tensors[0].device).split([each.numel() for each in tensors])
-    for tensor, piece in zip(tensors, pieces, strict=True):
-        tensor.copy_(piece.view(tensor.shape))
-
-
-def _tensors(policy: nn.Module) -> Iterator[Tensor]:
-    return itertools.chain(policy.parameters(), policy.buffers())
+        self.weights.copy_(flatten(weights_of(policy)))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -25,6 +25,14 @@ class Collected(NamedTuple):
     slot: int
     played: Played
     seconds: dict[str, float]
+
+
+class Runner(Protocol):
+    """What the warm-up needs: ParallelEnvironmentRunner explains it."""
+
+    def reset(self, purpose: str) -> None: ...
+
+    def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int: ...
 
 
 class ParallelEnvironmentRunner:
@@ -147,9 +155,7 @@ def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def warm_up(
-    config: Config, spec: EnvSpec, runner: ParallelEnvironmentRunner, learn: Callable[[int, int], object]
-) -> None:
+def warm_up(config: Config, spec: EnvSpec, runner: Runner, learn: Callable[[int, int], object]) -> None:
     """Show the normalisers some random play, if there are any. `learn` takes a slot and its filled steps."""
     has_normalisers = config.bonus != "none" or config.normalize_images or "vector" in spec.shapes
     if not config.num_init_steps or not has_normalisers:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from util.config import Config, flag_of, key_of
+from util.config import Config, flag_of, key_of, users_of
 from util.config_layers import ALIASES, V_TRACE, Entry, nearest_name
 from util.errors import BadInput
 
@@ -27,7 +27,8 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
     for name, field in Config.model_fields.items():
         if field.title not in groups:
             groups[field.title] = parser.add_argument_group(field.title)
-        text = f"{key_of(name)}: {field.description} (default: {shown_default(name)})"
+        only = f"; only {', '.join(users_of(name))}" if users_of(name) else ""
+        text = f"{key_of(name)}: {field.description} (default: {shown_default(name)}{only})"
         _add(groups[field.title], name, text, is_switch=field.annotation is bool)
     for name in (*ALIASES, V_TRACE):
         _add(parser, name, argparse.SUPPRESS, is_switch=name == V_TRACE)

@@ -26,7 +26,7 @@ class Call:
         if isinstance(config, dict):
             return Request.read(None, entries_of(config, "the config of rnd.train"), overrides)
         if config is None or config in PRESETS:
-            return Request.read(config, overrides)
+            return Request.read(config, flags=overrides)
         if not (path := Path(config).expanduser()).exists():
             raise BadInput(f"{config} is neither a file nor a preset ({', '.join(PRESETS)})")
         return Request.read(None, read_file(path), overrides)

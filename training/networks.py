@@ -36,8 +36,8 @@ def build_engine(
     config: Config, spec: EnvSpec, device: Device, after_piece: Callable[[], None], peers: Peers
 ) -> Engine:
     size, threads = piece_size(config, spec, device.is_cpu), device.threads if device.is_cpu else 1
-    fused = not device.is_xla
-    return Engine(device.torch, size, threads, fused, device.upload, after_piece, device.shard, peers)
+    moving = (device.upload, after_piece, device.shard, device.download)
+    return Engine(device.torch, size, threads, not device.is_xla, *moving, peers)
 
 
 def build_core(acting: Acting, config: Config, spec: EnvSpec, engine: Engine) -> Core:

@@ -1,40 +1,68 @@
 """From what the user asked for to one Config: defaults, preset or checkpoint, file, flags."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from util.config import DEVICES, Config, names_in
+import yaml
+
+from util.config import DEVICES, Config, key_of, names_in, users_of
 from util.config_files import read_file
 from util.config_layers import Entry, Layer, combine, entries_of, read_layer
 from util.console import note
 from util.errors import BadInput
 
-PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
+_FOLDER = Path(__file__).parent / "presets"
+PRESETS = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
 DEFAULT_PRESET = "montezuma"
 _PATHS = ("run_dir", "state_dict", "save_path")
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a command or a call of `rnd.train` asked for. Later layers win."""
+    """What a command or a call of `rnd.train` asked for. Flags win over the file."""
 
     preset: str = DEFAULT_PRESET
-    layers: list[Layer] = field(default_factory=list)
+    file: Layer = field(default_factory=dict)
+    flags: Layer = field(default_factory=dict)
 
     @classmethod
-    def read(cls, preset: str | None, *sources: list[Entry]) -> "Request":
+    def read(cls, preset: str | None, file: Sequence[Entry] = (), flags: Sequence[Entry] = ()) -> "Request":
         name = (preset or DEFAULT_PRESET).strip().lower().replace("_", "-")
         if name not in PRESETS:
             raise BadInput(f"there is no preset {preset}; the presets are {', '.join(PRESETS)}")
-        return cls(name, [read_layer(entries) for entries in sources])
+        return cls(name, read_layer(file), read_layer(flags))
 
     def on_preset(self) -> Config:
-        return combine(read_layer(read_file(PRESETS[self.preset])), *self.layers)
+        algorithm = combine(self.file, self.flags).algorithm
+        preset = read_layer(read_file(PRESETS[self.preset]))
+        return combine(preset, *_algorithm_layers(algorithm, self.preset), self.file, self.flags)
 
     def on_checkpoint(self, settings: dict) -> Config:
         """A checkpoint's settings take the preset's place, but for its devices and paths."""
-        return combine(dict(stored_config(settings)), *self.layers)
+        return combine(dict(stored_config(settings)), self.file, self.flags)
+
+    def finalise(self, config: Config) -> Config:
+        """Check the settings against each other, drop those of other algorithms, and round BatchSize."""
+        for name in (name for name in self.flags if not config.uses(name)):
+            users = " and ".join(users_of(name))
+            raise BadInput(
+                f"{key_of(name)} has no effect with Algorithm {config.algorithm}; it is for {users}"
+            )
+        if unused := [key_of(name) for name in self.file if not config.uses(name)]:
+            note(f"Algorithm {config.algorithm} has no use for {', '.join(unused)}")
+        config = Config(**{name: value for name, value in config if config.uses(name)})
+        if not config.ext_coeff and not (config.int_coeff and config.bonus == "rnd"):
+            raise BadInput("ExtCoeff is 0 and the bonus is off, which leaves nothing to learn from")
+        return _round_batch_size(config) if config.uses("ppo_passes") else config
+
+
+def _algorithm_layers(algorithm: str, preset: str) -> list[Layer]:
+    """What an algorithm changes in a preset. The presets themselves are for PPO, which has no such file."""
+    path = _FOLDER / "algorithms" / f"{algorithm}.yaml"
+    sections = yaml.safe_load(path.read_text()) if path.exists() else {}
+    return [read_layer(entries_of(sections.get(name, {}), str(path))) for name in ("every", preset)]
 
 
 def stored_config(settings: dict, place: str = "the checkpoint") -> Config:
@@ -44,10 +72,7 @@ def stored_config(settings: dict, place: str = "the checkpoint") -> Config:
     return combine(read_layer(entries_of(portable, place)))
 
 
-def finalise(config: Config) -> Config:
-    """Check the settings against each other, and round BatchSize."""
-    if not config.ext_coeff and not (config.int_coeff and config.bonus == "rnd"):
-        raise BadInput("ExtCoeff is 0 and the bonus is off, which leaves nothing to learn from")
+def _round_batch_size(config: Config) -> Config:
     unit = config.rollout_steps if config.recurrent else 1
     units = config.steps_per_update // unit
     small = [count for count in range(1, math.isqrt(units) + 1) if units % count == 0]

@@ -18,6 +18,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from operator import attrgetter
@@ -29,7 +30,7 @@ from util.signals import STOP_SIGNALS, StopFlag
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
-_ERRORS = {error.__name__: error for error in (BadInput, RunFailed, Stopped)}
+_ERRORS = {error.__name__: error for error in (BadInput, ChildLost, RunFailed, Stopped)}
 
 
 class Child:
@@ -118,8 +119,10 @@ class Child:
 class InProcessChild(Child):
     """The twin of Child for debuggers and quick tests: the server lives in this process."""
 
-    def __init__(self, name: str, server: Callable[..., Any], arguments: tuple, hang_seconds: float) -> None:
-        self.name, self.server = name, server(lambda: None, *arguments)
+    def __init__(
+        self, name: str, server: Callable[..., Any], arguments: tuple, pulse: Callable[[], None]
+    ) -> None:
+        self.name, self.server = name, server(pulse, *arguments)
         self._work: Callable[[], Any] = lambda: None
 
     def request(self, method: str, *arguments: Any) -> None:
@@ -142,12 +145,20 @@ class Children:
     """Starts children, and stops them all when its block ends."""
 
     def __init__(self, in_process: bool, hang_seconds: float) -> None:
-        self._kind = InProcessChild if in_process else Child
-        self._hang_seconds = hang_seconds
+        self._make: Callable[..., Child] = partial(Child, hang_seconds=hang_seconds)
+        if in_process:
+            self._make = partial(InProcessChild, pulse=lambda: None)
         self._started: list[Child] = []
 
+    @classmethod
+    def in_this_process(cls, pulse: Callable[[], None]) -> "Children":
+        """For a child's own helpers, whose signs of life count as its own."""
+        children = cls(in_process=True, hang_seconds=0)
+        children._make = partial(InProcessChild, pulse=pulse)
+        return children
+
     def start(self, name: str, server: Callable[..., Any], *arguments: Any) -> Child:
-        self._started.append(self._kind(name, server, arguments, self._hang_seconds))
+        self._started.append(self._make(name, server, arguments))
         return self._started[-1]
 
     def dismiss(self, child: Child) -> None:
@@ -159,6 +170,9 @@ class Children:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for child in self._started:
             child.hang_up()
         deadline = time.monotonic() + 3 * _GRACE_SECONDS

@@ -27,6 +27,7 @@ from util.config_values import (
 # The first three groups decide what is learned. The others may change when a run resumes.
 ENVIRONMENT, REWARDS, LEARNING = "environment", "rewards", "learning"
 BUDGET, DEVICES, PROCESSES, SAVING, EVALUATION = "budget", "devices", "processes", "saving", "evaluation"
+_ACTOR_CRITICS, _LOCKSTEP = "ppo a2c a3c", "ppo a2c"
 
 
 def _key(group: str, default: Any, meaning: str, only: str = "", **limits: Any) -> Any:
@@ -52,6 +53,13 @@ class Config(BaseModel):
         ENVIRONMENT, True, "Atari: let a frame repeat the previous frame's action."
     )
     sticky_action_prob: Real = _key(ENVIRONMENT, 0.25, "Atari: the chance of that, per frame.", ge=0, lt=1)
+    frame_skip: Whole = _key(ENVIRONMENT, 4, "Atari: frames that each action is held for.", ge=1, le=60)
+    noop_starts: Whole = _key(
+        ENVIRONMENT, 0, "Atari: begin each episode with 1 to this many idle frames; 0 for none.", ge=0, le=300
+    )
+    terminal_on_life_loss: Truth = _key(
+        ENVIRONMENT, False, "Atari: learn as if a lost life ended the game. Logged episodes stay whole games."
+    )
 
     bonus: Annotated[Literal["rnd", "none"], ANY_CASE] = _key(
         REWARDS, "rnd", "The exploration bonus: rnd, or none for plain PPO."
@@ -71,7 +79,11 @@ class Config(BaseModel):
         le=1,
     )
     bonus_limit: RealOrOff = _key(
-        REWARDS, None, "Cap each raw bonus at this many times its rollout's median; none for no cap.", ge=1
+        REWARDS,
+        None,
+        "Cap each raw bonus at this many times its rollout's median; none for no cap.",
+        "ppo a2c",
+        ge=1,
     )
     clip_rewards: Truth = _key(REWARDS, True, "Clip the game's rewards to [-1, 1], for learning only.")
     scale_rewards: Truth = _key(
@@ -81,10 +93,15 @@ class Config(BaseModel):
         REWARDS, True, "At a time limit, count the last state's value; false treats it as a game over."
     )
 
-    algorithm: Annotated[Literal["ppo"], ANY_CASE] = _key(LEARNING, "ppo", "The learner: ppo.")
+    algorithm: Annotated[Literal["ppo", "a2c", "a3c"], ANY_CASE] = _key(
+        LEARNING, "ppo", "The learner: ppo, a2c or a3c."
+    )
     seed: Whole = _key(LEARNING, 0, "The seed that all randomness derives from.", ge=0, le=2**63 - 1)
     num_workers: Whole = _key(LEARNING, 128, "Parallel environments (not processes).", ge=1, le=16_384)
-    rollout_steps: Whole = _key(LEARNING, 128, "Steps of each environment per update.", ge=1, le=65_536)
+    rollout_steps: Whole = _key(LEARNING, 128, "Steps of each environment in a rollout.", ge=1, le=65_536)
+    rollouts_per_update: Whole = _key(
+        LEARNING, 1, "Rollouts of each worker, on average, between two pauses to log.", "a3c", ge=1, le=10**6
+    )
     num_init_steps: Whole = _key(
         LEARNING,
         256,
@@ -122,17 +139,31 @@ class Config(BaseModel):
         LEARNING,
         4096,
         "Samples per minibatch, rounded to the nearest size that splits the rollout evenly.",
+        "ppo",
         ge=1,
         le=2**30,
     )
-    ppo_passes: Whole = _key(LEARNING, 4, "Passes over each rollout. Also EpochSteps.", ge=1, le=1000)
+    ppo_passes: Whole = _key(LEARNING, 4, "Passes over each rollout. Also EpochSteps.", "ppo", ge=1, le=1000)
     ppo_clip_range: Real = _key(
-        LEARNING, 0.1, "Clip of the probability ratio. Also PPORewardEps.", gt=0, le=1
+        LEARNING, 0.1, "Clip of the probability ratio. Also PPORewardEps.", "ppo", gt=0, le=1
     )
-    ppo_entropy_coeff: Real = _key(LEARNING, 0.001, "Weight of the policy's entropy.", ge=0)
-    ppo_adv_lambda: Real = _key(LEARNING, 0.95, "Lambda of generalised advantage estimation.", ge=0, le=1)
-    value_coeff: Real = _key(LEARNING, 1.0, "Weight of half the squared error of each value.", ge=0)
-    normalize_advantages: Truth = _key(LEARNING, False, "Standardise the advantages over each rollout.")
+    ppo_entropy_coeff: Real = _key(
+        LEARNING, 0.001, "Weight of the policy's entropy. Also EntropyCoeff.", _ACTOR_CRITICS, ge=0
+    )
+    ppo_adv_lambda: Real = _key(
+        LEARNING,
+        0.95,
+        "Lambda of generalised advantage estimation. Also AdvLambda.",
+        _ACTOR_CRITICS,
+        ge=0,
+        le=1,
+    )
+    value_coeff: Real = _key(
+        LEARNING, 1.0, "Weight of half the squared error of each value.", _ACTOR_CRITICS, ge=0
+    )
+    normalize_advantages: Truth = _key(
+        LEARNING, False, "Standardise the advantages over each rollout.", _ACTOR_CRITICS
+    )
     rnd_update_proportion: AutoReal = _key(
         LEARNING,
         None,
@@ -141,10 +172,29 @@ class Config(BaseModel):
         le=1,
     )
     policy_lag: Whole = _key(
-        LEARNING, 0, "1 collects the next rollout during the update, with weights one update old.", ge=0, le=1
+        LEARNING,
+        0,
+        "1 collects the next rollout during the update, with weights one update old.",
+        _LOCKSTEP,
+        ge=0,
+        le=1,
     )
     lag_correction: Truth = _key(
-        LEARNING, True, "At lag 1, clip around the newest weights and reweight the samples to them."
+        LEARNING, True, "At lag 1, clip around the newest weights and reweight the samples to them.", "ppo"
+    )
+    share_optimizer: Truth = _key(
+        LEARNING,
+        True,
+        "All workers keep one set of the optimizer's moments; false gives each its own.",
+        "a3c",
+    )
+    target_steps: OptionalWhole = _key(
+        LEARNING,
+        None,
+        "Agent steps between refreshes of a copy that gives the values to bootstrap from; none for no copy.",
+        "a3c",
+        ge=1,
+        le=10**12,
     )
 
     num_epochs: OptionalWhole = _key(BUDGET, 30_000, "The whole run's budget in updates.", ge=1, le=10**9 - 1)
@@ -166,7 +216,12 @@ class Config(BaseModel):
 
     deterministic: Truth = _key(PROCESSES, False, "Use deterministic GPU kernels. The CPU's always are.")
     env_processes: AutoWhole = _key(
-        PROCESSES, None, "Processes that share the environments; auto is one per core.", ge=1, le=1024
+        PROCESSES,
+        None,
+        "Processes that share the environments; auto is one per core.",
+        _LOCKSTEP,
+        ge=1,
+        le=1024,
     )
     threads: AutoWhole = _key(
         PROCESSES, None, "Threads of torch's CPU work; auto fits the cores.", ge=1, le=1024
@@ -199,12 +254,12 @@ class Config(BaseModel):
 
     @property
     def steps_per_update(self) -> int:
-        return self.num_workers * self.rollout_steps
+        return self.num_workers * self.rollout_steps * self.rollouts_per_update
 
     @property
     def samples_per_step(self) -> int:
         """The states that one gradient step runs the policy on."""
-        return self.batch_size
+        return self.batch_size if self.uses("batch_size") else self.num_workers * self.rollout_steps
 
     def uses(self, name: str) -> bool:
         return self.algorithm in users_of(name) or not users_of(name)
@@ -221,8 +276,11 @@ class Config(BaseModel):
         return Config(**{**dict(self), **changes})
 
     def as_keys(self) -> dict[str, Any]:
-        """Builtins under their CamelCase keys, as files and checkpoints hold them."""
-        return {key_of(name): str(value) if isinstance(value, Path) else value for name, value in self}
+        """Builtins under their CamelCase keys, as files and checkpoints hold them: those in use."""
+        used = {name: value for name, value in self if self.uses(name)}
+        return {
+            key_of(name): str(value) if isinstance(value, Path) else value for name, value in used.items()
+        }
 
     def section(self, kind: Any, **changes: Any) -> Any:
         """An instance of the dataclass `kind`, from the settings that its fields name."""

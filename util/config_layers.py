@@ -11,7 +11,12 @@ from util.config import Config, key_of
 from util.config_values import truth
 from util.errors import BadInput
 
-ALIASES = {"epoch_steps": "ppo_passes", "ppo_reward_eps": "ppo_clip_range"}
+ALIASES = {
+    "epoch_steps": "ppo_passes",
+    "ppo_reward_eps": "ppo_clip_range",
+    "entropy_coeff": "ppo_entropy_coeff",
+    "adv_lambda": "ppo_adv_lambda",
+}
 V_TRACE = "use_v_trace_correction"  # the original script's key; only `false` is accepted
 _BUDGETS = {"num_epochs": "total_steps", "total_steps": "num_epochs"}
 Layer = dict[str, Any]  # valid values by their snake_case names

@@ -48,6 +48,9 @@ class Device:
     def shard(self, indices: torch.Tensor) -> torch.Tensor:
         return xla.shard(indices) if self.is_xla else indices
 
+    def download(self, result: torch.Tensor) -> torch.Tensor:
+        return xla.download(result) if self.is_xla else result.cpu()
+
     def run_pending(self) -> None:
         """XLA only records operations until this call. The other devices have started them already."""
         if self.is_xla:

@@ -51,7 +51,14 @@ def place(config: Config, sees_images: bool, rank: Rank) -> Placement:
     learner_is_beside = config.policy_lag and learner == "cpu"
     actor_threads = threads if actor == "cpu" and len(envs) >= 64 and not learner_is_beside else 1
     processes = min(config.env_processes or cores, len(envs))
+    if not config.uses("env_processes"):  # each environment then has a process, which also learns
+        processes, threads = len(envs), config.threads or 1
     return Placement(learner, actor, threads, actor_threads, processes, rank, envs)
+
+
+def in_turn(device: str, asked: str, index: int) -> str:
+    """The device of process number `index`. Unless the setting, `asked`, names one GPU, they take turns."""
+    return f"cuda:{index % torch.cuda.device_count()}" if ":" in device and ":" not in asked else device
 
 
 def _resolve(config: Config, name: str, rank: Rank) -> str:

@@ -55,15 +55,24 @@ def shard(indices: torch.Tensor) -> torch.Tensor:
 
     The compiler then splits whatever is computed from them, and adds up the gradients.
     """
+    return _spread(indices, (None, "samples"))
+
+
+def download(result: torch.Tensor) -> torch.Tensor:
+    """Have the graph put a split result together. A plain read would compile a program for that each time."""
+    return _spread(result, (None,) * result.dim()).cpu()
+
+
+def _spread(tensor: torch.Tensor, axes: tuple[str | None, ...]) -> torch.Tensor:
     import torch_xla
 
     if not torch_xla.runtime.is_spmd():
-        return indices
+        return tensor
     from torch_xla.distributed import spmd
 
     chips = torch_xla.runtime.global_runtime_device_count()
     mesh = spmd.Mesh(list(range(chips)), (chips,), ("samples",))
-    return spmd.mark_sharding(indices, mesh, (None, "samples")).global_tensor
+    return spmd.mark_sharding(tensor, mesh, axes).global_tensor
 
 
 def run_pending() -> None:

@@ -21,7 +21,16 @@ def apart(function, *arguments):
 
 def _agent_on(name, recurrent=False, **settings):
     device = Device(name, Config(), threads=1)
-    engine = Engine(device.torch, 12, 1, not device.is_xla, device.upload, device.run_pending, device.shard)
+    engine = Engine(
+        device.torch,
+        12,
+        1,
+        not device.is_xla,
+        device.upload,
+        device.run_pending,
+        device.shard,
+        device.download,
+    )
     return make_agent(recurrent, engine=engine, batch_size=12, clip_grad_norm=0.5, **settings)
 
 

@@ -30,7 +30,7 @@ from tests.runs import (
     updates,
 )
 from training.cli import main
-from training.settings import PRESETS, Request, finalise
+from training.settings import PRESETS, Request
 from util.config import Config, flag_of, key_of
 from util.signals import StopFlag
 
@@ -156,14 +156,14 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset(rnd_train):
     ],
 )
 def test_the_minibatch_is_rounded_with_a_note(capsys, settings, size, said):
-    assert finalise(Config(**settings)).batch_size == size
+    assert Request().finalise(Config(**settings)).batch_size == size
     assert said in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_is_valid_as_it_stands(preset):
     config = Request.read(preset).on_preset()
-    assert finalise(config) == config
+    assert Request().finalise(config) == config
 
 
 def test_the_default_folder_follows_the_learning_settings_alone():

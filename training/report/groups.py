@@ -48,6 +48,10 @@ def _label(groups: dict[tuple, list[RunRecord]]) -> list[Group]:
     # With the bonus first, so that it has the same colour in every report.
     for number, key in enumerate(sorted(groups, key=lambda key: dict(key)["bonus"] == "none"), start=1):
         shown = [name for name in differing or ["bonus"] if name != "num_epochs" or dict(key)[name]]
+        if "algorithm" in differing:  # each brings its own values, so name only what sets its groups apart
+            kin = [dict(other) for other in groups if dict(other)["algorithm"] == dict(key)["algorithm"]]
+            apart = [name for name in shown if any(each[name] != dict(key)[name] for each in kin)]
+            shown = list(dict.fromkeys(["algorithm", *(name for name in shown if name == "bonus"), *apart]))
         settings = ", ".join(f"{key_of(name)}: {str(dict(key)[name]).lower()}" for name in shown)
         label = settings if len(settings) <= _LONGEST_LABEL else f"group {number}"
         result.append(Group(label, settings, sorted(groups[key], key=lambda run: run.config.seed)))

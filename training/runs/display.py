@@ -35,7 +35,7 @@ class Display:
         elif (now := time.monotonic()) >= self._next_line or self._done >= self._total:
             self._next_line = now + _LINE_SECONDS
             rate = (self._done - self._first) / max(now - self._began, 1e-9)
-            left = tqdm.format_interval((self._total - self._done) / rate)
+            left = tqdm.format_interval(max(0, self._total - self._done) / rate)
             parts = [f"{self._done:,}/{self._total:,} steps", f"{rate:,.0f} steps/s", f"{left} left", status]
             say(f"{self._title}: {', '.join(filter(None, parts))}")
 

@@ -40,6 +40,14 @@ class Played(NamedTuple):
         episodes.sort(key=lambda episode: (episode["agent_steps"], episode["env"]))
         return cls(episodes, [tally for part in parts for tally in part.rooms])
 
+    def as_builtins(self) -> tuple:
+        """For a process with a user's environment, where our packages may have lost their names."""
+        return self.episodes, [tuple(tally) for tally in self.rooms]
+
+    @classmethod
+    def from_builtins(cls, fields: tuple) -> "Played":
+        return cls(fields[0], [Tally(*each) for each in fields[1]])
+
 
 class Run:
     """Making one is the ordinary resume: it loads the newest checkpoint and cuts the logs back to it."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from training.runs.identity import NETWORK_SETTINGS, default_folder, differences, is_run_folder
-from training.settings import Request, finalise, stored_config
+from training.settings import Request, stored_config
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
 from util.config import Config
@@ -28,21 +28,21 @@ def resolve(request: Request) -> tuple[Config, Source | None]:
     config = request.on_preset()
     path = config.state_dict
     if path is None:
-        return finalise(config), None
+        return request.finalise(config), None
     is_save_path = config.save_path is not None and path.resolve() == config.save_path.resolve()
     if is_save_path and not path.exists():
         note(f"StateDict {path} is the SavePath and is not there yet: starting without it")
-        return finalise(config), None
+        return request.finalise(config), None
     try:
         source = load_source(path, f"StateDict {path}")
     except UnreadableCheckpoint:
         if (
             is_save_path
-            and CheckpointFolder(config.run_dir or default_folder(finalise(config))).newest_first()
+            and CheckpointFolder(config.run_dir or default_folder(request.finalise(config))).newest_first()
         ):
-            return finalise(config), None  # the run folder has an earlier one
+            return request.finalise(config), None  # the run folder has an earlier one
         raise
-    config = finalise(request.on_checkpoint(source.checkpoint["settings"]))
+    config = request.finalise(request.on_checkpoint(source.checkpoint["settings"]))
     theirs = stored_config(source.checkpoint["settings"])
     if mismatch := differences(theirs, config, NETWORK_SETTINGS):
         raise BadInput(f"the checkpoint {path} does not fit this run: {mismatch}")

@@ -34,6 +34,7 @@ def train(request: Request, stop: StopFlag) -> Path:
             _check_ranks(config, ranks.rank.count)
             spec, worker_bytes = probe_environment(config)
             placement = place(config, "image" in spec.shapes, ranks.rank)
+            _check_xla(config, placement)
             memory = _check_memory(config, spec, placement, worker_bytes)
         check_environments(spec, ranks)
         with ranks.together():
@@ -51,6 +52,15 @@ def _check_ranks(config: Config, count: int) -> None:
         able = " and ".join(name for name, each in ALGORITHMS.items() if each.scales_out)
         raise BadInput(f"Algorithm {config.algorithm} does not scale out over ranks; only {able} do")
     check_shares(config, count)
+
+
+def _check_xla(config: Config, placement: Placement) -> None:
+    for role, flag in (("learner", "--optim-device"), ("actor", "--run-device")):
+        if getattr(placement, role) == "xla" and role not in ALGORITHMS[config.algorithm].on_xla:
+            raise BadInput(
+                f"Algorithm {config.algorithm} has its {role} in each of several processes, and only one "
+                f"process may open an XLA device. Add {flag} cpu"
+            )
 
 
 def _persist(resume: Callable[[], Run]) -> None:

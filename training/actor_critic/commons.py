@@ -1,0 +1,71 @@
+"""The memory that all the workers of A3C read and write, with no lock."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnd.core import Core
+from rnd.hogwild import MOMENTS
+from rnd.weights import flatten, unflatten
+from util.config import Config
+from util.shared import Layout, SharedArrays
+
+
+def commons_layout(config: Config, trained: int, policy: int) -> Layout:
+    """For `trained` weights in all, of which `policy` are the policy's."""
+    optimisers = 1 if config.share_optimizer else config.num_workers
+    return {
+        "weights": ((trained,), "float32"),
+        "target": ((policy if config.target_steps else 0,), "float32"),
+        "target_copied_at": ((1,), "int64"),
+        # The step counter. Each worker adds to its own part, so that no step is lost.
+        "agent_steps": ((config.num_workers,), "int64"),
+        "step": ((optimisers,), "float32"),
+        **dict.fromkeys(MOMENTS[config.optimizer], ((optimisers, trained), "float32")),
+    }
+
+
+class Commons:
+    def __init__(self, config: Config, core: Core) -> None:
+        self._state_names = ("step", *MOMENTS[config.optimizer])
+        self._target_steps = config.target_steps
+        trained, policy = (len(flatten(each)) for each in (core.parameters, core.policy.parameters()))
+        self._arrays = SharedArrays(commons_layout(config, trained, policy))
+
+    def __getitem__(self, name: str) -> Tensor:
+        return torch.from_numpy(self._arrays[name])
+
+    @property
+    def agent_steps(self) -> int:
+        return int(self._arrays["agent_steps"].sum())
+
+    def count_steps(self, worker: int, steps: int) -> None:
+        """The worker that finds the target due refreshes it. Two may do so at once, to no harm."""
+        self._arrays["agent_steps"][worker] += steps
+        if self._target_steps and self.agent_steps - self["target_copied_at"].item() >= self._target_steps:
+            self._copy_target()
+
+    def optimiser_state(self, worker: int) -> dict[str, Tensor]:
+        return {name: self[name][worker % len(self["step"])] for name in self._state_names}
+
+    def start_from(self, core: Core, agent_steps: int, state: dict[str, Any] | None) -> None:
+        """`state` is from `state_dict`. Parts of it that other settings have left unfit begin afresh."""
+        self["weights"].copy_(flatten(core.parameters))
+        self["agent_steps"][0] = agent_steps
+        self._copy_target()
+        for names in (self._state_names, ("target", "target_copied_at")):
+            if state and all(name in state and state[name].shape == self[name].shape for name in names):
+                for name in names:
+                    self[name].copy_(state[name])
+
+    def write_weights(self, core: Core) -> None:
+        unflatten(self["weights"], core.parameters)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The weights aside, which a Core holds. The workers must be idle."""
+        return {name: self[name].clone() for name in (*self._state_names, "target", "target_copied_at")}
+
+    def _copy_target(self) -> None:
+        self["target_copied_at"][0] = self.agent_steps
+        self["target"].copy_(self["weights"][: len(self["target"])])  # the policy's come first

@@ -1,0 +1,31 @@
+# What Algorithm a2c changes: in every preset, and then in the preset of each name.
+every:
+  NumWorkers: 16
+  RolloutSteps: 5
+  PolicyLag: 1
+  Optimizer: rmsprop
+  OptimizerEpsilon: 1e-5
+  LearningRate: 7e-4
+  DecayLearningRate: true
+  ClipGradNorm: 0.5
+  EntropyCoeff: 0.01
+  AdvLambda: 1
+  ExtRewardDiscount: 0.99
+  NormalizeAdvantages: false
+montezuma: &atari
+  TotalSteps: 50_000_000
+paper: *atari
+vector: &small
+  RolloutSteps: 16
+  Optimizer: adam
+  LearningRate: 2e-3
+  AdvLambda: 0.95
+  EntropyCoeff: 0.001
+  NormalizeAdvantages: true
+  BonusScaleMemory: 0.75
+  RNDUpdateProportion: 1
+  TotalSteps: 300_000
+minigrid:
+  <<: *small
+  EntropyCoeff: 0.01
+  TotalSteps: 600_000

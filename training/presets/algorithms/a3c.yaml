@@ -1,0 +1,35 @@
+# What Algorithm a3c changes: in every preset, and then in the preset of each name.
+every:
+  NumWorkers: 10
+  RolloutSteps: 20
+  RolloutsPerUpdate: 25
+  Recurrent: true
+  RecurrentCell: lstm
+  Optimizer: amsgrad
+  OptimizerEpsilon: 1e-3
+  LearningRate: 1e-4
+  EntropyCoeff: 0.01
+  AdvLambda: 1
+  ValueCoeff: 0.5
+  ExtRewardDiscount: 0.99
+  NormalizeAdvantages: false
+  ClipGradNorm: 40
+montezuma: &atari
+  HiddenSize: 512
+  TotalSteps: 50_000_000
+  EvalEverySteps: 1_000_000
+paper: *atari
+montezuma-cpu:
+  NumWorkers: 4
+  LearningRate: 3e-4
+  RNDUpdateProportion: 0.25
+vector: &small
+  NumWorkers: 4
+  LearningRate: 1e-3
+  EntropyCoeff: 0.001
+  RNDUpdateProportion: 1
+  TotalSteps: 300_000
+  EvalEverySteps: 20_000
+minigrid:
+  <<: *small
+  TotalSteps: 600_000

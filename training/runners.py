@@ -1,0 +1,67 @@
+"""Runners in processes of their own, each with its emulators and its copy of the policy."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from environments.contract import EnvSpec
+from training.actor import Actor
+from training.buffers import SharedModel
+from training.env_runner import ParallelEnvironmentRunner, join_states
+from training.pool import WorkerPool
+from util.child import Child, Children
+from util.config import Config
+from util.errors import RunFailed
+from util.shared import SharedArrays
+from util.signals import StopFlag
+
+
+def local_runner(
+    children: Children,
+    config: Config,
+    spec: EnvSpec,
+    envs: range,
+    actor: Actor,
+    slot: SharedArrays,
+    model: SharedModel,
+    stop: StopFlag,
+) -> ParallelEnvironmentRunner:
+    """A runner of one slot, whose environments are in the one worker that `children` gets."""
+    pool = WorkerPool(children, config, envs, 1, [slot], stop)
+    pool.await_replies()
+    return ParallelEnvironmentRunner(config, spec, pool, actor, [slot], model, stop)
+
+
+class Runners:
+    """Children that each have a `runner`, and `play_randomly` as it does, addressed as one runner."""
+
+    def __init__(self, children: Sequence[Child], stop: StopFlag) -> None:
+        self._children, self._stop = children, stop
+
+    def await_replies(self, patiently: bool = True) -> list[Any]:
+        """Unless `patiently`, a stop request ends the wait, and the children are of no more use."""
+        try:
+            return [child.reply(unless=None if patiently else self._stop) for child in self._children]
+        except RunFailed:
+            if not patiently:
+                self._stop.check()  # a Ctrl-C reaches an environment's own subprocesses too, and may break it
+            raise
+
+    def call(self, method: str, *arguments: Any, patiently: bool = True) -> list[Any]:
+        for child in self._children:
+            child.request(method, *arguments)
+        return self.await_replies(patiently)
+
+    def reset(self, purpose: str) -> None:
+        self.call("runner.reset", purpose)
+
+    def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int:
+        slot, *_ = self.call("play_randomly", steps, number)
+        for _ in range(steps):
+            on_step()
+        return slot
+
+    def state_dict(self) -> dict[str, Any]:
+        return join_states(self.call("runner.state_dict"))
+
+    def load_state_dict(self, state: dict[str, Any], update: int) -> None:
+        self.call("runner.load_state_dict", state, update)
