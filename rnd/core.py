@@ -42,6 +42,10 @@ class Schedule(NamedTuple):
 
     learning_rate: float
     int_coeff: float
+    spent: float = 0.0  # the share of the budget
+
+    def metrics(self) -> dict[str, float]:
+        return {"learning_rate": self.learning_rate, "int_coeff": self.int_coeff}
 
 
 class Novelty(NamedTuple):
@@ -104,14 +108,17 @@ class Core(Generic[Network]):
         return Novelty(self.engine.peers.own(scaled), features, metrics)
 
     def game_rewards(self, rollout: Rollout) -> Tensor:
-        """A fresh rollout's rewards as they are learned from, [T, N]. Their scale learns from it."""
-        rewards, peers = rollout.rewards, self.engine.peers
-        if self.settings.clip_rewards:
-            rewards = rewards.clamp(-1, 1)
+        """A fresh rollout's rewards as they are learned from, [T, N]. Their scale learns from it first."""
         if self.settings.scale_rewards:
-            scaled = peers.own(self.reward_scaler(peers.join(rewards), peers.join(rollout.ends)))
-            rewards = scaled.clamp(-SCALED_REWARD_LIMIT, SCALED_REWARD_LIMIT)
-        return rewards
+            join = self.engine.peers.join
+            self.reward_scaler(join(self._clip(rollout.rewards)), join(rollout.ends))
+        return self.as_learned(rollout.rewards)
+
+    def as_learned(self, rewards: Tensor) -> Tensor:
+        """The game's rewards, clipped and scaled as the settings ask."""
+        if not self.settings.scale_rewards:
+            return self._clip(rewards)
+        return self.reward_scaler.divide(self._clip(rewards)).clamp(-SCALED_REWARD_LIMIT, SCALED_REWARD_LIMIT)
 
     def predictor_share(self, samples: Tensor, generator: torch.Generator) -> Tensor:
         """The random `RNDUpdateProportion` of `samples` that the predictor trains on, on the device."""
@@ -167,3 +174,6 @@ class Core(Generic[Network]):
         for name, module in self.modules.items():
             module.load_state_dict(state[name])
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state["optimiser"]})
+
+    def _clip(self, rewards: Tensor) -> Tensor:
+        return rewards.clamp(-1, 1) if self.settings.clip_rewards else rewards

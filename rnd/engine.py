@@ -14,7 +14,7 @@ from rnd.bonus import RNDBonus
 from rnd.frames import gather, stack_indices
 from rnd.peers import Peers
 from rnd.policy import Policy, Prediction
-from rnd.rollout import Rollout
+from rnd.rollout import Steps
 
 _SMALLEST_SHARE = 32  # samples: fewer are not worth a thread
 Result = TypeVar("Result")
@@ -83,7 +83,7 @@ class DeviceRollout:
     Samples are picked by index tensors, never by slices, for each of which XLA would compile again.
     """
 
-    def __init__(self, rollout: Rollout, engine: Engine) -> None:
+    def __init__(self, rollout: Steps, engine: Engine) -> None:
         self._engine, (self._steps, self._envs) = engine, rollout.actions.shape
         self._frames = {name: engine.upload(part) for name, part in rollout.frames.items()}
         self._stacks = stack_indices(rollout.ages, rollout.stack).flatten(0, 1).to(engine.device)
@@ -95,12 +95,18 @@ class DeviceRollout:
         """The frame that followed each of `samples`: each part [*samples.shape, *shape]."""
         return gather(self._frames, samples + self._next_frame_offset)
 
-    def predict(self, policy: Policy, samples: Tensor) -> Prediction:
-        """Run the policy on `samples`, [L, B], whose columns are consecutive steps."""
+    def inputs(self, samples: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The stacks and the episode starts of `samples`, [L, B], as a Trunk takes them."""
         # In one row, or the convolutions of a recurrent policy would not be split over the chips.
         row = self._engine.shard(samples.reshape(1, -1)) if len(samples) > 1 else samples
-        stacks = gather(self._frames, self._stacks[row])
-        return policy(stacks, self._starts[samples], self._memory[samples[0]])
+        return gather(self._frames, self._stacks[row]), self._starts[samples]
+
+    def memory_at(self, samples: Tensor) -> Tensor:
+        return self._memory[samples]
+
+    def predict(self, policy: Policy, samples: Tensor) -> Prediction:
+        """Run the policy on `samples`, [L, B], whose columns are consecutive steps."""
+        return policy(*self.inputs(samples), self.memory_at(samples[0]))
 
     def predict_all(self, policy: Policy) -> tuple[Tensor, Tensor]:
         """Log-probabilities, [T + 1, N, actions], and values, [T + 1, N, 2], on the host."""
@@ -114,9 +120,9 @@ class DeviceRollout:
         output = self._engine.download(output).view(self._steps + 1, self._envs, -1)
         return output[..., :-2], output[..., -2:]
 
-    def score_all(self, bonus: RNDBonus) -> tuple[Tensor, Tensor]:
-        """The raw bonuses, [T, N] on the host, and the target's features, [T N, features] on the device."""
-        samples = torch.arange(self._steps * self._envs).unsqueeze(0)
+    def score_all(self, bonus: RNDBonus, first_step: int = 0) -> tuple[Tensor, Tensor]:
+        """From `first_step` on: raw bonuses, [T, N] on the host, and the target's features on the device."""
+        samples = torch.arange(first_step * self._envs, self._steps * self._envs).unsqueeze(0)
         scores = self._engine.map(lambda piece: bonus.score(self.next_frames(piece)), samples)
         errors, features = (torch.cat(each, dim=1) for each in zip(*scores, strict=True))
-        return self._engine.download(errors).view(self._steps, self._envs), features[0]
+        return self._engine.download(errors).view(-1, self._envs), features[0]

@@ -116,6 +116,10 @@ class RewardScaler(nn.Module):
             self.returns = row.clone() if ends is None else row * ~ends[step]
         self.moments.count *= self.memory
         self.moments.update(block.flatten())
+        return self.divide(rewards)
+
+    def divide(self, rewards: Tensor) -> Tensor:
+        """By the scale as it is."""
         # Returns that never varied have no scale yet. No epsilon: errors of any size must come out alike.
         return rewards / (self.moments.variance.sqrt().item() or 1.0)
 

@@ -31,9 +31,14 @@ class TrunkSettings:
 
 
 class Trunk(nn.Module):
-    """A hidden size of 256 gives the RND paper's layers. `width` is the size of the features."""
+    """A hidden size of 256 gives the RND paper's layers. `width` is the size of the features.
 
-    def __init__(self, shapes: Shapes, settings: TrunkSettings, extra_inputs: int = 0) -> None:
+    Without a memory, a second, wider dense layer stands in its place if `widened`.
+    """
+
+    def __init__(
+        self, shapes: Shapes, settings: TrunkSettings, extra_inputs: int = 0, widened: bool = True
+    ) -> None:
         super().__init__()
         stack, hidden = settings.frame_stack, settings.hidden_size
         self.convolutions, self.image_standardiser, self.standardiser, features = None, None, None, 0
@@ -50,8 +55,8 @@ class Trunk(nn.Module):
         self.embedding = linear(features, hidden)
         self.core: nn.Module
         if not settings.recurrent:
-            self.width, self.memory_size = hidden * 7 // 4, 0
-            self.core = linear(hidden, self.width)
+            self.width, self.memory_size = hidden * 7 // 4 if widened else hidden, 0
+            self.core = linear(hidden, self.width) if widened else nn.Identity()
         elif settings.recurrent_cell == "gru":
             self.width, self.memory_size = hidden, hidden
             self.core = nn.GRUCell(hidden + extra_inputs, hidden)

@@ -10,6 +10,7 @@ from training.actor_critic.actor import ACTING
 from training.actor_critic.hogwild import hogwild_bytes, run_hogwild
 from training.actor_critic.lockstep import A2C, PPO
 from training.networks import lockstep_bytes
+from training.q_learning.lockstep import DQN, R2D2, check_replay, dqn_bytes, r2d2_bytes
 from training.runs.run import Run
 from training.trainer import run_rnd_trainer
 from util.config import Config
@@ -22,10 +23,15 @@ class Algorithm(NamedTuple):
     memory_bytes: Callable[[Acting, Config, EnvSpec, Placement], int]
     scales_out: bool = False  # over the ranks of torchrun
     on_xla: tuple[str, ...] = ("learner", "actor")
+    check: Callable[[Config], None] = lambda config: None  # refuses settings that do not go together
 
 
 ALGORITHMS = {
     "ppo": Algorithm(partial(run_rnd_trainer, parts=PPO), PPO.acting, lockstep_bytes, scales_out=True),
     "a2c": Algorithm(partial(run_rnd_trainer, parts=A2C), A2C.acting, lockstep_bytes, scales_out=True),
     "a3c": Algorithm(run_hogwild, ACTING, hogwild_bytes, on_xla=()),
+    "dqn": Algorithm(partial(run_rnd_trainer, parts=DQN), DQN.acting, dqn_bytes, check=check_replay),
+    "r2d2": Algorithm(
+        partial(run_rnd_trainer, parts=R2D2), R2D2.acting, r2d2_bytes, on_xla=("learner",), check=check_replay
+    ),
 }

@@ -1,15 +1,18 @@
 """All the memory that the lockstep loop shares between its processes, allocated once."""
 
 import dataclasses
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from environments.contract import PART_DTYPES, EnvSpec
-from rnd.rollout import Rollout
+from rnd.rollout import Rollout, Steps
 from rnd.weights import flatten, weights_of
 from util.config import Config
 from util.shared import Layout, SharedArrays
+
+Kind = TypeVar("Kind", bound=Steps)
 
 
 def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> Layout:
@@ -39,11 +42,15 @@ def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> L
     return layout
 
 
+def as_tensors(kind: type[Kind], arrays: SharedArrays) -> Kind:
+    """A Rollout or a Batch on the arrays' own memory."""
+    frames = {name: torch.from_numpy(arrays[name]) for name in PART_DTYPES if name in arrays}
+    names = [field.name for field in dataclasses.fields(kind) if field.name != "frames"]
+    return kind(frames, **{name: torch.from_numpy(arrays[name]) for name in names})
+
+
 def as_rollout(slot: SharedArrays) -> Rollout:
-    """Tensors on the slot's own memory."""
-    frames = {name: torch.from_numpy(slot[name]) for name in PART_DTYPES if name in slot}
-    names = [field.name for field in dataclasses.fields(Rollout) if field.name != "frames"]
-    return Rollout(frames, **{name: torch.from_numpy(slot[name]) for name in names})
+    return as_tensors(Rollout, slot)
 
 
 class SharedModel:

@@ -35,6 +35,18 @@ class Runner(Protocol):
     def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int: ...
 
 
+class Collector(Runner, Protocol):
+    """What the lockstep loop needs."""
+
+    def refresh_weights(self) -> None: ...
+
+    def collect(self, update: int) -> Collected: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], update: int) -> None: ...
+
+
 class ParallelEnvironmentRunner:
     """Fills the slots in turn. Each rollout begins with the last states of the one before.
 
@@ -55,6 +67,8 @@ class ParallelEnvironmentRunner:
         self._slots, self._model, self._stop = slots, model, stop
         # The rows that lead into a rollout: its first state, and the frames stacked under it.
         self._lead_rows = {"ages": 1, "memory": 1} | dict.fromkeys(spec.shapes, config.frame_stack)
+        if "previous" in slots[0]:
+            self._lead_rows["previous"] = 1
         self._lead: dict[str, np.ndarray] = {}
         self._weights = torch.zeros(0)
         self._slot = 0

@@ -6,14 +6,14 @@ When the actor runs on XLA, it lives here too, and the runner calls it through t
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from environments.contract import EnvSpec
-from rnd.core import Core, Schedule
+from rnd.core import Schedule
 from rnd.peers import Peers
-from rnd.rollout import Rollout
 from training.actor import Acting
 from training.buffers import SharedModel, as_rollout
 from training.networks import build_core, build_engine
@@ -29,14 +29,10 @@ from util.shared import SharedArrays
 from util.signals import StopFlag
 
 
-class Agent(Protocol):
-    def update(
-        self, rollout: Rollout, schedule: Schedule, generator: torch.Generator
-    ) -> dict[str, float]: ...
-
-
 class Learner:
-    """With `undoable`, a stop request need not wait for a long update on the CPU. That takes a copy of it."""
+    """An algorithm adds `_learn`, and the agent behind it."""
+
+    undoable = False  # if so, a stop request need not wait for an update on the CPU, at the price of a copy
 
     def __init__(
         self,
@@ -48,10 +44,9 @@ class Learner:
         slots: Sequence[SharedArrays],
         model: SharedModel,
         stop: StopFlag,
-        build_agent: Callable[[Core, Config], Agent],
-        undoable: bool = False,
     ) -> None:
-        self._config, self._model, self._rank = config, model, placement.rank
+        self._config, self._spec, self._slots, self._model = config, spec, slots, model
+        self._pulse, self._rank = pulse, placement.rank
         self._rollouts = [as_rollout(slot) for slot in slots]
         self._device = device = Device(placement.learner, config, placement.learner_threads)
         self._devices = {"learner": device}
@@ -60,7 +55,7 @@ class Learner:
             policy, uncompiled = acting.build_policy(config, spec), config.replace(compile_actor=False)
             self.actor = acting.actor(policy, slots, self._devices["actor"], uncompiled, placement.envs)
         peers = Peers(join_learners(placement.rank, device.torch.type == "cuda", config.hang_seconds))
-        self._undoable = undoable and device.is_cpu and peers.count == 1  # peers would have to agree
+        self._undoable = self.undoable and device.is_cpu and peers.count == 1  # peers would have to agree
 
         def after_piece() -> None:
             device.run_pending()
@@ -69,7 +64,6 @@ class Learner:
                 stop.check()
 
         self.core = build_core(acting, config, spec, build_engine(config, spec, device, after_piece, peers))
-        self.agent = build_agent(self.core, config)
         self._publish()
 
     def describe_devices(self) -> dict[str, str]:
@@ -90,7 +84,7 @@ class Learner:
         purpose = f"minibatches of rank {self._rank.index}" if self._rank.index else "minibatches"
         generator = torch.Generator().manual_seed(derive_seed(self._config.seed, purpose, update))
         try:
-            metrics = self.agent.update(self._rollouts[slot], schedule, generator)
+            metrics = self._learn(slot, schedule, generator)
             self._publish()
             metrics |= self._compare_weights()
         except Stopped:
@@ -101,18 +95,21 @@ class Learner:
         check_finite(metrics, update)
         for device in self._devices.values():
             metrics |= device.metrics()
-        return metrics | schedule._asdict() | {"time/learning_seconds": time.perf_counter() - began}
+        return metrics | schedule.metrics() | {"time/learning_seconds": time.perf_counter() - began}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
         release_freed_memory()
         return copy_to_host(self.core.state_dict())
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
         self.core.load_state_dict(state)
         self._publish()
 
     def close(self) -> None:
         """The device is released with the process."""
+
+    def _learn(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
+        raise NotImplementedError
 
     def _publish(self) -> None:
         self._device.run_pending()

@@ -7,11 +7,12 @@ the start of the next rollout that the learner has not seen. Checkpoints hold bo
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from training.actor import Acting, RemoteActor
+from training.actor import Acting, Actor, RemoteActor
 from training.buffers import SharedModel
-from training.env_runner import Collected, ParallelEnvironmentRunner, join_states, warm_up
+from training.env_runner import Collected, Collector, ParallelEnvironmentRunner, join_states, warm_up
 from training.evaluation.background import BackgroundEvaluation
 from training.learner import Learner
 from training.pool import WorkerPool
@@ -23,11 +24,31 @@ from util.errors import Stopped
 from util.shared import SharedArrays
 
 
+def start_runner(
+    run: Run,
+    children: Children,
+    acting: Acting,
+    slots: list[SharedArrays],
+    model: SharedModel,
+    learner: Child,
+) -> tuple[Collector, str]:
+    """The runner in this process, with a pool of workers. Returns it, and the name of its actor's device."""
+    config, spec, placement = run.config, run.spec, run.placement
+    pool = WorkerPool(children, config, placement.envs, placement.env_processes, slots, run.stop)
+    actor: Actor = RemoteActor(learner)
+    device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
+    if placement.actor != "xla":
+        actor = acting.actor(acting.build_policy(config, spec), slots, device, config, placement.envs)
+    pool.await_replies()
+    return ParallelEnvironmentRunner(config, spec, pool, actor, slots, model, run.stop), device.description
+
+
 class Lockstep(NamedTuple):
     """An algorithm, as this loop knows it."""
 
     acting: Acting
-    learner: Callable[..., Learner]
+    learner: type[Learner]
+    start_runner: Callable[..., tuple[Collector, str]] = start_runner
 
 
 def run_rnd_trainer(run: Run, parts: Lockstep) -> None:
@@ -35,7 +56,7 @@ def run_rnd_trainer(run: Run, parts: Lockstep) -> None:
     with Children(run.config.in_process, run.config.hang_seconds) as children:
         runner, learner, model = _start(run, parts, children)
         if state := run.take_saved_state():
-            learner.call("load_state_dict", state.pop("learner"))
+            learner.call("load_state_dict", state.pop("learner"), run.bulk_file)
             runner.load_state_dict(state.pop("runner"), run.progress.update)
         else:
             warm_up(run.config, run.spec, runner, lambda slot, steps: learner.call("warm_up", slot, steps))
@@ -51,16 +72,18 @@ def run_rnd_trainer(run: Run, parts: Lockstep) -> None:
 
 def _loop(
     run: Run,
-    runner: ParallelEnvironmentRunner,
+    runner: Collector,
     learner: Child,
     evaluation: BackgroundEvaluation,
     boundary: dict[str, Any],
 ) -> None:
     lag = run.config.policy_lag
 
-    def state() -> dict[str, Any]:
+    def state(bulk: Path | None) -> dict[str, Any]:
         runners = run.ranks.gather(boundary)
-        return {"learner": learner.call("state_dict"), "runner": join_states(runners)} if runners else {}
+        return (
+            {"learner": learner.call("state_dict", bulk), "runner": join_states(runners)} if runners else {}
+        )
 
     run.save(state)  # so that no later start has to warm up again
     ahead: Collected | None = None
@@ -92,22 +115,19 @@ def _loop(
     run.save(state)
 
 
-def _start(
-    run: Run, parts: Lockstep, children: Children
-) -> tuple[ParallelEnvironmentRunner, Child, SharedModel]:
+def _start(run: Run, parts: Lockstep, children: Children) -> tuple[Collector, Child, SharedModel]:
     config, spec, placement, acting = run.config, run.spec, run.placement, parts.acting
-    remote, envs = placement.actor == "xla", placement.envs
-    device = Device("cpu" if remote else placement.actor, config, placement.actor_threads)
     policy = acting.build_policy(config, spec)
-    model, layout = SharedModel.of(policy), acting.layout(config, spec, policy.memory_size, len(envs))
+    model, layout = (
+        SharedModel.of(policy),
+        acting.layout(config, spec, policy.memory_size, len(placement.envs)),
+    )
     slots = [SharedArrays(layout) for _ in range(1 + config.policy_lag)]
     learner = children.start(
         "learner", parts.learner, acting, config, spec, placement, slots, model, run.stop
     )
-    pool = WorkerPool(children, config, envs, placement.env_processes, slots, run.stop)
-    actor = RemoteActor(learner) if remote else acting.actor(policy, slots, device, config, envs)
+    runner, actor_device = parts.start_runner(run, children, acting, slots, model, learner)
     learner.reply()
-    names = {"actor": device.description} | learner.call("describe_devices")
+    names = {"actor": actor_device} | learner.call("describe_devices")
     say(f"Devices:     learner on {names['learner']}, actor on {names['actor']}")
-    pool.await_replies()
-    return ParallelEnvironmentRunner(config, spec, pool, actor, slots, model, run.stop), learner, model
+    return runner, learner, model

@@ -86,6 +86,10 @@ class CheckpointFolder:
         self.path = run_folder / "checkpoints"
         self.best = self.path / "best.pt"
 
+    def bulk(self, update: int) -> Path:
+        """The file beside a checkpoint for what is too large to go into it. Only the newest has one."""
+        return self.path / f"update-{update:09d}.replay"
+
     def newest_first(self) -> list[Path]:
         matches = (re.fullmatch(r"update-(\d+)\.pt", path.name) for path in self.path.glob("update-*.pt"))
         return [self.path / m[0] for m in sorted(filter(None, matches), key=lambda m: -int(m[1]))]
@@ -111,7 +115,7 @@ class CheckpointFolder:
             warn(
                 f"{problem}. Falling back to an earlier one; it is kept as {set_aside(path, 'damaged').name}"
             )
-        for path in self.path.glob(".*.pt.partial"):
+        for path in self.path.glob(".*.partial"):
             path.unlink()
 
     def add(self, update: int, content: bytes, keep: int, spare: Path | None = None) -> None:
@@ -120,6 +124,8 @@ class CheckpointFolder:
         for path in self.newest_first()[keep:]:
             if spare is None or path.resolve() != spare.resolve():
                 path.unlink()
+        for path in set(self.path.glob("update-*.replay")) - {self.bulk(update)}:
+            path.unlink()
 
 
 def _non_finite(tree: Any, place: str) -> Iterator[str]:

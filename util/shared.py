@@ -7,6 +7,7 @@ temporary folder when /dev/shm is too small, as it is in Docker.
 import math
 import shutil
 import tempfile
+from collections.abc import Iterator
 from multiprocessing.sharedctypes import RawArray
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,9 @@ class SharedArrays:
 
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
 
     def __getstate__(self) -> tuple[Layout, Any]:
         return self._layout, self._block

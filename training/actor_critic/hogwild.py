@@ -4,6 +4,7 @@ An update here is a round of many gradient steps, which ends when the shared cou
 the pause, this process merges the workers' statistics, logs, and saves.
 """
 
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
@@ -49,7 +50,7 @@ def run_hogwild(run: Run) -> None:
         del saved
         evaluation = BackgroundEvaluation(run, children, ACTING, model)
 
-        def state() -> dict[str, Any]:
+        def state(_: Path | None) -> dict[str, Any]:
             learner = copy_to_host(core.state_dict())
             return {"learner": learner, "commons": commons.state_dict(), "runner": workers.state_dict()}
 
@@ -79,7 +80,7 @@ def _update(run: Run, workers: Runners, commons: Commons, core: Core) -> bool:
         name: _summarise(name, [each[name] for each in rollouts], len(reports)) for name in rollouts[0]
     }
     played = Played.join([Played.from_builtins(report["played"]) for report in reports])
-    run.record(commons.agent_steps - before, metrics | schedule._asdict(), played)
+    run.record(commons.agent_steps - before, metrics | schedule.metrics(), played)
     return True
 
 

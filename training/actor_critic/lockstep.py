@@ -1,25 +1,40 @@
 """PPO and A2C, as parts for the lockstep loop."""
 
-from functools import partial
+from typing import Any
+
+import torch
 
 from rnd.a2c import A2CAgent
 from rnd.agent import PPOSettings, RNDPPOAgent
-from rnd.core import Core
+from rnd.core import Schedule
 from rnd.streams import ActorCriticSettings
 from training.actor_critic.actor import ACTING
 from training.learner import Learner
 from training.trainer import Lockstep
-from util.config import Config
 
 
-def _build_ppo(core: Core, config: Config) -> RNDPPOAgent:
-    correct = config.lag_correction and config.policy_lag > 0  # at lag 0 it would find the same numbers
-    return RNDPPOAgent(core, config.section(PPOSettings, lag_correction=correct))
+class PPOLearner(Learner):
+    undoable = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        correct = (
+            self._config.lag_correction and self._config.policy_lag > 0
+        )  # else it finds the same numbers
+        self._agent = RNDPPOAgent(self.core, self._config.section(PPOSettings, lag_correction=correct))
+
+    def _learn(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
+        return self._agent.update(self._rollouts[slot], schedule, generator)
 
 
-def _build_a2c(core: Core, config: Config) -> A2CAgent:
-    return A2CAgent(core, config.section(ActorCriticSettings), delayed=config.policy_lag > 0)
+class A2CLearner(Learner):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        settings = self._config.section(ActorCriticSettings)
+        self._agent = A2CAgent(self.core, settings, delayed=self._config.policy_lag > 0)
+
+    def _learn(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
+        return self._agent.update(self._rollouts[slot], schedule, generator)
 
 
-A2C = Lockstep(ACTING, partial(Learner, build_agent=_build_a2c))
-PPO = Lockstep(ACTING, partial(Learner, build_agent=_build_ppo, undoable=True))
+PPO, A2C = Lockstep(ACTING, PPOLearner), Lockstep(ACTING, A2CLearner)

@@ -1,10 +1,11 @@
 """Settling on one experiment for all the ranks of torchrun, or refusing it on all of them."""
 
 from environments.contract import EnvSpec
-from training.runs.identity import LEARNING_GROUPS, differences, environment_signature
+from training.runs.identity import differences, environment_signature
 from training.runs.source import Source, resolve
 from training.settings import Request
 from util.config import BUDGET, DEVICES, PROCESSES, Config, names_in
+from util.config_learning import LEARNING_GROUPS
 from util.errors import BadInput
 from util.ranks import Ranks
 

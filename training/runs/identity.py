@@ -10,16 +10,17 @@ from typing import Any
 from environments.atari_ids import find_rom, usual_id
 from environments.contract import EnvSpec
 from util.checkpoints import Checkpoint
-from util.config import ENVIRONMENT, LEARNING, REWARDS, Config, key_of, names_in
+from util.config import Config, key_of, names_in
+from util.config_learning import LEARNING_GROUPS
 from util.errors import BadInput
 from util.metrics import RECORDS
 
-LEARNING_GROUPS = (ENVIRONMENT, REWARDS, LEARNING)
 # A checkpoint's networks are of no use under other values of these.
 NETWORK_SETTINGS = (
     *("env_name", "image_height", "image_width", "frame_stack"),
     *("algorithm", "bonus", "recurrent", "recurrent_cell", "hidden_size"),
     *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
+    *("optimizer", "rescale_values", "exploration"),
 )
 
 

@@ -15,7 +15,7 @@ from training.runs.display import Display
 from training.runs.files import RunFiles, load_newest
 from training.runs.progress import Progress
 from training.runs.room_map import Tally
-from util.checkpoints import Checkpoint
+from util.checkpoints import Checkpoint, CheckpointFolder
 from util.config import Config
 from util.console import say
 from util.machine import release_freed_memory
@@ -23,9 +23,8 @@ from util.placement import Placement
 from util.ranks import Ranks
 from util.signals import StopFlag
 
-State = Callable[
-    [], dict[str, Any]
-]  # gives a loop's state. All ranks call it, and the leader's result counts
+# Gives a loop's state, and may write more to the path, if any. All ranks call it; the leader's result counts.
+State = Callable[[Path | None], dict[str, Any]]
 
 
 class Played(NamedTuple):
@@ -68,6 +67,10 @@ class Run:
         self._recorded_at = self._saved_at = time.monotonic()
         self._saving_seconds = 0.0
 
+    @property
+    def bulk_file(self) -> Path:
+        return CheckpointFolder(self.folder).bulk(self.progress.update)
+
     def steps_after(self, update: int) -> int:
         """The agent steps that are due when `update` ends."""
         first_update, first_steps = self._began
@@ -78,6 +81,7 @@ class Run:
         return Schedule(
             config.learning_rate * (1 - spent if config.decay_learning_rate else 1),
             config.int_coeff * (max(0, 1 - spent / config.int_coeff_fade) if config.int_coeff_fade else 1),
+            spent,
         )
 
     def take_saved_state(self) -> dict[str, Any] | None:
@@ -118,9 +122,9 @@ class Run:
         self._files.logs.write(counts | progress.episode_metrics() | metrics | times, episodes)
         self._display.advance(steps, progress.status())
 
-    def freeze(self, state: State) -> Checkpoint | None:
+    def freeze(self, state: State, bulk: Path | None = None) -> Checkpoint | None:
         """The newest update as a checkpoint, not yet written. Only the leading rank gets it."""
-        whole = state()
+        whole = state(bulk)
         return self._files.checkpoint(self.progress, whole) if self._files else None
 
     def record_evaluation(self, frozen: Checkpoint, summary: dict[str, Any]) -> None:
@@ -140,7 +144,7 @@ class Run:
             return
         began = time.monotonic()
         with self.ranks.together():
-            if (checkpoint := self.freeze(state)) and self._files:
+            if (checkpoint := self.freeze(state, self.bulk_file)) and self._files:
                 self._files.commit(checkpoint)
         del checkpoint
         release_freed_memory()

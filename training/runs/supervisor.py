@@ -12,7 +12,7 @@ from training.runs.agreement import agree_on_settings, check_environments, check
 from training.runs.folder import open_folder
 from training.runs.run import Run
 from training.settings import DEFAULT_PRESET, Request
-from util.config import Config
+from util.config import Config, key_of
 from util.console import format_bytes, keep_quiet, note, say, warn
 from util.errors import BadInput, ChildLost, RunFailed, Stopped
 from util.machine import available_bytes
@@ -32,6 +32,7 @@ def train(request: Request, stop: StopFlag) -> Path:
         config, source = agree_on_settings(request, ranks)
         with ranks.together():
             _check_ranks(config, ranks.rank.count)
+            ALGORITHMS[config.algorithm].check(config)
             spec, worker_bytes = probe_environment(config)
             placement = place(config, "image" in spec.shapes, ranks.rank)
             _check_xla(config, placement)
@@ -111,9 +112,11 @@ def estimate_memory(config: Config, spec: EnvSpec, placement: Placement, worker_
 def _check_memory(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
     needed = estimate_memory(config, spec, placement, worker_bytes)
     if needed > (available := available_bytes()):
+        sizes = ("replay_size", "num_workers", "rollout_steps", "env_processes")
+        remedy = ", ".join(key_of(name) for name in sizes if config.uses(name))
         raise BadInput(
             f"these settings need about {format_bytes(needed)} of memory, and the limit here is "
-            f"{format_bytes(available)}. Lower NumWorkers, RolloutSteps, EnvProcesses or the frame size"
+            f"{format_bytes(available)}. Lower {remedy} or the frame size"
         )
     return needed
 

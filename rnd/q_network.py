@@ -1,0 +1,64 @@
+"""A duelling Q-network with a value for each stream, and how actions are chosen from it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rnd.layers import linear
+from rnd.q_targets import unrescale
+from rnd.trunk import Shapes, Trunk, TrunkSettings
+
+
+class QValues(NamedTuple):
+    streams: Tensor  # [L, B, actions, 2]: extrinsic and intrinsic, rescaled if the network is
+    combined: Tensor  # [L, B, actions]: their weighted sum, which ranks the actions. It has no gradient
+    sigmas: Tensor  # [L, B, actions], or [L, B, 0] without that head
+    memory: Tensor  # [B, memory_size], after the last of the L steps
+
+
+class QNetwork(Trunk):
+    """Its buffers hold the rest of what playing depends on, so that they travel with the weights."""
+
+    stream_weights: Tensor  # [2]: ExtCoeff and IntCoeff
+    exploration: Tensor  # [2]: epsilon, and the weight of sigma
+
+    def __init__(
+        self, shapes: Shapes, actions: int, settings: TrunkSettings, rescaled: bool, with_sigma: bool
+    ) -> None:
+        super().__init__(shapes, settings, extra_inputs=actions + 1, widened=False)
+        self.actions, self.rescaled = actions, rescaled
+        self.value_head, self.advantage_head = self._head(2), self._head(2 * actions)
+        self.sigma_head = self._head(actions) if with_sigma else None
+        self.register_buffer("stream_weights", torch.tensor([1.0, 0.0]))
+        self.register_buffer("exploration", torch.tensor([1.0, 0.0]))
+
+    def forward(
+        self, stacks: Mapping[str, Tensor], starts: Tensor, memory: Tensor, previous: Tensor
+    ) -> QValues:
+        """As `features`. A memory also sees `previous`, [L, B, 2]: the action and reward before a state."""
+        extra = None
+        if self.memory_size:
+            chosen = previous[..., :1] == torch.arange(self.actions, device=previous.device)
+            extra = torch.cat([chosen.float(), previous[..., 1:].tanh()], dim=-1) * ~starts.unsqueeze(-1)
+        hidden, memory = self.features(stacks, starts, memory, extra)
+        advantages = self.advantage_head(hidden).unflatten(-1, (self.actions, 2))
+        streams = self.value_head(hidden).unsqueeze(-2) + advantages - advantages.mean(-2, keepdim=True)
+        plain = unrescale(streams.detach()) if self.rescaled else streams.detach()
+        sigmas = hidden[..., :0] if self.sigma_head is None else self.sigma_head(hidden)
+        return QValues(streams, (plain * self.stream_weights).sum(-1), sigmas, memory)
+
+    def _head(self, outputs: int) -> nn.Module:
+        return nn.Sequential(linear(self.width, self.width), nn.ReLU(), linear(self.width, outputs, gain=0.1))
+
+
+def values_of(actions: Tensor, streams: Tensor) -> Tensor:
+    """[...] int64 and [..., actions, 2] -> [..., 2]."""
+    return streams.gather(-2, actions[..., None, None].expand(*actions.shape, 1, 2)).squeeze(-2)
+
+
+def epsilon_greedy(best: Tensor, epsilons: Tensor, draws: Tensor, actions: int) -> Tensor:
+    """All [N]. A uniform draw below epsilon picks any action, by where it lies below it."""
+    explores = draws < epsilons
+    return torch.where(explores, (draws / epsilons * actions).long().clamp(max=actions - 1), best)

@@ -1,0 +1,46 @@
+# What Algorithm dqn changes: in every preset, and then in the preset of each name.
+every:
+  NumWorkers: 8
+  RolloutSteps: 32
+  PolicyLag: 1
+  BatchSize: 32
+  LearningRate: 6.25e-5
+  OptimizerEpsilon: 1.5e-4
+  ClipGradNorm: 10
+  ExtRewardDiscount: 0.99
+  ExtCoeff: 1
+  IntCoeff: 0.5
+  TargetSteps: 30_000
+  RNDUpdateProportion: 0.25
+montezuma: &atari
+  HiddenSize: 512
+  TotalSteps: 50_000_000
+  EvalEverySteps: 1_000_000
+paper: *atari
+montezuma-cpu:
+  ReplaySize: 200_000
+  ReplayStart: 10_000
+  BatchSize: 64
+  SamplesPerInsert: 4
+  ReturnSteps: 3
+  LearningRate: 3e-4
+  TargetSteps: 4000
+  EpsilonSteps: 100_000
+  BonusScaleMemory: 0.99
+vector: &small
+  NumWorkers: 16
+  RolloutSteps: 32
+  ReplaySize: 100_000
+  ReplayStart: 2000
+  BatchSize: 256
+  SamplesPerInsert: 8
+  ReturnSteps: 3
+  LearningRate: 1e-3
+  TargetSteps: 1000
+  EpsilonSteps: 40_000
+  BonusScaleMemory: 0.6
+  TotalSteps: 200_000
+  EvalEverySteps: 20_000
+minigrid:
+  <<: *small
+  TotalSteps: 600_000
