@@ -14,6 +14,7 @@ import torch
 
 from training.runs.supervisor import train as supervise
 from training.settings import Request
+from util.config import Config
 from util.config_layers import entries_of
 from util.signals import StopFlag
 
@@ -37,6 +38,34 @@ SMALL = {
 }
 GAME = SMALL | {"image_height": 36, "image_width": 44, "max_steps_per_episode": 13}
 TOY = SMALL | {"env_name": "tests.toys:Counter-v0"}
+_SMALL_REPLAY = {
+    "replay_size": 150,
+    "replay_start": 40,
+    "batch_size": 4,
+    "target_steps": 20,
+    "save_replay": True,
+}
+_SMALL_ALGORITHMS = {
+    "ppo": {},
+    "a2c": {"decay_learning_rate": False},
+    "a3c": {"num_workers": 2, "rollouts_per_update": 2},
+    "dqn": _SMALL_REPLAY | {"samples_per_insert": 0.75, "epsilon_steps": 50, "return_steps": 2},
+    "r2d2": _SMALL_REPLAY
+    | {
+        "sequence_steps": 4,
+        "sequence_period": 2,
+        "burn_in_steps": 2,
+        "return_steps": 2,
+        "samples_per_insert": 1,
+    },
+}
+ALGORITHMS = list(_SMALL_ALGORITHMS)
+
+
+def under(algorithm, settings, **changes):
+    """Small settings like `settings`, for any algorithm."""
+    merged = settings | _SMALL_ALGORITHMS[algorithm] | {"algorithm": algorithm, "eval_every_steps": None}
+    return {name: value for name, value in merged.items() if Config(algorithm=algorithm).uses(name)} | changes
 
 
 def train(settings, preset=None, stop=None, **changes):
@@ -140,4 +169,6 @@ def assert_same_run(folder, other):
     assert all(logs(folder))
     assert logs(folder) == logs(other)
     ours, theirs = ([(c := load(newest(each)))["state"]["learner"], c["map"]] for each in (folder, other))
+    for learner, _ in (ours, theirs):
+        learner.pop("replay", None)  # a random token
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)

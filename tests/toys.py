@@ -109,6 +109,7 @@ gymnasium.register("Counter-v0", Counter)
 gymnasium.register("ImageCounter-v0", Counter, kwargs={"shape": (36, 36)})
 gymnasium.register("LongCounter-v0", Counter, kwargs={"length": 1000})
 gymnasium.register("Payer-v0", Counter, kwargs={"length": 2, "rewards": (100, 300)})
+gymnasium.register("Overflows-v0", Counter, kwargs={"rewards": (3e38,)})
 gymnasium.register("Lottery-v0", Lottery)
 gymnasium.register("Everything-v0", Everything)
 for fault in ("Raises", "NanObservation", "NanReward", "HugeReward", "Reshapes", "Exits", "Crashes"):

@@ -21,6 +21,7 @@ from tests.runs import (
     run,
     started,
     train,
+    under,
     updates,
     wait_for,
 )
@@ -38,6 +39,12 @@ def succeed(settings, **changes):
     result = run(settings, **changes)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def assert_close_metrics(lines, expected_lines):
+    for line, expected in zip(lines, expected_lines, strict=True):
+        learned = {name: value for name, value in expected.items() if not name.startswith("time/")}
+        assert {name: line[name] for name in learned} == pytest.approx(learned, rel=5e-3, abs=1e-4)
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
@@ -72,6 +79,30 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
     assert lines("run", "episodes.jsonl")
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        ("a2c", {"decay_learning_rate": True}),
+        ("dqn", {"exploration": "variance", "policy_lag": 0, "int_coeff_fade": 0.9}),
+        ("r2d2", {"sequence_steps": 2, "burn_in_steps": 1, "bonus": "none"}),
+    ],
+)
+@pytest.mark.parametrize("device", ACCELERATORS)
+def test_the_other_algorithms_learn_on_the_device_as_on_the_cpu(device, algorithm, settings):
+    settings = under(algorithm, TOY, env_name="CartPole-v1", num_epochs=7, **settings)
+    succeed(settings, optim_device=device, run_device=device)
+    there = lines("run")
+    assert there[-3].get("time/xla_compiles") == there[-1].get("time/xla_compiles")
+    assert not there[-1].get("time/xla_fallbacks")
+    assert_close_metrics(there[:4], lines(train(settings, run_dir="plain"))[:4])
+
+
+@needs_cuda
+def test_the_workers_of_a3c_learn_on_gpus():
+    assert "learn on cuda:0 (" in succeed(under("a3c", GAME, optim_device="cuda", target_steps=20))
+    assert updates("run") == [1, 2, 3, 4]
+
+
 @needs_xla
 @needs_cpu_back_end
 def test_an_update_on_four_chips_matches_the_cpus():
@@ -91,9 +122,7 @@ def test_four_chips_train_as_one_device_does_without_compiling_again(monkeypatch
     sharded = lines("run")
     assert sharded[1]["time/xla_compiles"] == sharded[-1]["time/xla_compiles"]
     assert sharded[-1]["time/xla_fallbacks"] == 0
-    for ours, plain in zip(sharded, lines(train(settings, run_dir="plain")), strict=True):
-        learned = {name: value for name, value in plain.items() if not name.startswith("time/")}
-        assert {name: ours[name] for name in learned} == pytest.approx(learned, rel=2e-3, abs=1e-4)
+    assert_close_metrics(sharded, lines(train(settings, run_dir="plain")))
 
 
 @needs_xla

@@ -7,12 +7,12 @@ import torch
 
 from rnd.agent import RNDPPOAgent
 from rnd.policy import Policy
-from tests.runs import GAME, TOY, assert_same_run, lines, train
+from tests.runs import GAME, TOY, assert_same_run, lines, train, under
 from util import xla
 from util.config import Config
 from util.devices import Device
 from util.errors import BadInput, RunFailed
-from util.placement import place
+from util.placement import in_turn, place
 from util.ranks import Rank
 
 
@@ -50,6 +50,19 @@ def test_each_rank_of_a_machine_takes_its_own_gpu():
     ]:
         with pytest.raises(BadInput, match=cause):
             place(Config(**settings), True, rank)
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_workers_take_the_gpus_in_turn_unless_one_is_named():
+    assert [in_turn("cuda:0", "auto", index) for index in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [in_turn("cuda:1", "cuda:1", 2), in_turn("cpu", "auto", 1)] == ["cuda:1", "cpu"]
+
+
+@pytest.mark.usefixtures("two_gpus")
+@pytest.mark.parametrize(("algorithm", "flag"), [("a3c", "--optim-device"), ("r2d2", "--run-device")])
+def test_xla_in_several_processes_is_refused(algorithm, flag):
+    with pytest.raises(BadInput, match=f"only one process may open an XLA device. Add {flag} cpu"):
+        train(under(algorithm, TOY), optim_device="xla", run_device="xla", policy_lag=0)
 
 
 @pytest.mark.parametrize(

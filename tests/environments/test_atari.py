@@ -18,11 +18,15 @@ def random_actions(env, count, seed=0):
     return np.random.default_rng(seed).integers(env.spec.actions, size=count).tolist()
 
 
-@pytest.mark.parametrize(("game", "height", "width"), [("MontezumaRevenge", 84, 84), ("Breakout", 50, 71)])
-def test_frames_equal_gymnasiums_preprocessing(game, height, width):
-    ours = make(game, use_sticky_action=False, image_height=height, image_width=width)
+@pytest.mark.parametrize(
+    ("game", "height", "width", "skip"),
+    [("MontezumaRevenge", 84, 84, 4), ("Breakout", 50, 71, 3), ("Breakout", 84, 84, 1)],
+)
+def test_frames_equal_gymnasiums_preprocessing(game, height, width, skip):
+    ours = make(game, use_sticky_action=False, image_height=height, image_width=width, frame_skip=skip)
+    assert ours.spec.frames_per_step == skip
     oracle = AtariPreprocessing(
-        gymnasium.make(f"{game}NoFrameskip-v4"), noop_max=0, screen_size=(width, height)
+        gymnasium.make(f"{game}NoFrameskip-v4"), noop_max=0, frame_skip=skip, screen_size=(width, height)
     )
     assert np.array_equal(ours.reset(seed=0)["image"][0], oracle.reset(seed=0)[0])
     episodes = 0
@@ -109,6 +113,17 @@ def test_a_lost_life_is_reported_and_ends_nothing():
     assert {step.room for step in steps} == {1}
 
 
+def test_an_episode_begins_with_one_to_so_many_idle_frames():
+    env, waits = make("Pong", noop_starts=3), []
+    env.reset(seed=0)
+    env.ale = spy = Spy(env.ale)
+    for _ in range(20):
+        env.reset()
+        waits.append(env.ale.getEpisodeFrameNumber())
+    assert set(waits) == {1, 2, 3}
+    assert spy.played == [0] * sum(waits)
+
+
 def test_the_position_is_where_the_player_is_drawn():
     env = make("MontezumaRevenge", use_sticky_action=False)
     env.reset(seed=0)
@@ -120,8 +135,11 @@ def test_the_position_is_where_the_player_is_drawn():
         assert position == pytest.approx(shirt, abs=3)
 
 
-@pytest.mark.parametrize("game", ["MontezumaRevenge", "Breakout", "Qbert", "Tetris"])
-def test_snapshots_continue_exactly_in_another_emulator(game):
+@pytest.mark.parametrize(
+    ("game", "noops"),
+    [("MontezumaRevenge", 0), ("MontezumaRevenge", 30), ("Breakout", 0), ("Qbert", 0), ("Tetris", 0)],
+)
+def test_snapshots_continue_exactly_in_another_emulator(game, noops):
     def play(env, actions):
         seen = []
         for action in actions:
@@ -129,7 +147,7 @@ def test_snapshots_continue_exactly_in_another_emulator(game):
             seen.append(((env.reset() if rest[1] else frame)["image"].tobytes(), *rest))
         return seen
 
-    original, restored = make(game), make(game)
+    original, restored = (make(game, noop_starts=noops) for _ in range(2))
     original.reset(seed=1)
     for trial in range(50):  # one restore in nine shows a forgotten sticky action
         actions = random_actions(original, 15, trial)
@@ -143,5 +161,6 @@ def test_snapshots_continue_exactly_in_another_emulator(game):
 
 
 def test_a_worker_needs_no_torch():
-    code = "import sys, training.cli, environments.worker, util.child; sys.exit('torch' in sys.modules)"
+    modules = "training.cli, environments.worker, training.replay.server, util.child"
+    code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT).returncode == 0

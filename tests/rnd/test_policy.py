@@ -3,6 +3,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
+from rnd import recurrence
 from rnd.layers import Convolutions
 from rnd.policy import Policy, sample_actions
 from rnd.trunk import TrunkSettings
@@ -71,6 +72,32 @@ def test_memory_lasts_until_an_episode_starts(cell):
         policy({"vector": vectors}, starts, torch.randn(2, policy.memory_size)).values for _ in range(2)
     )
     assert (one == other).all(-1).T.tolist() == [[False, False, False, True, True], [False] * 5]
+
+
+@pytest.mark.parametrize("first_states", [[], [(0, 1), (7, 0), (7, 2), (15, 1)]])
+def test_the_fused_lstm_equals_the_loop(monkeypatch, first_states):
+    def outputs_and_gradients():
+        outputs, last = recurrence.unroll(cell, inputs, starts, memory)
+        return (
+            outputs,
+            last,
+            torch.autograd.grad(outputs.square().sum() + last.sum(), [inputs, *cell.parameters()]),
+        )
+
+    torch.manual_seed(0)
+    cell, inputs, memory = (
+        torch.nn.LSTMCell(5, 4),
+        torch.randn(16, 3, 5, requires_grad=True),
+        torch.randn(3, 8),
+    )
+    starts = torch.zeros(16, 3, dtype=torch.bool)
+    for place in first_states:
+        starts[place] = True
+    with monkeypatch.context() as patch:
+        patch.setattr(cell, "forward", lambda *_: pytest.fail("took the loop"))
+        fused = outputs_and_gradients()
+    monkeypatch.setattr(recurrence, "_SHORTEST_STRETCH", 100)
+    assert_close(fused, outputs_and_gradients())
 
 
 def test_actions_follow_their_probabilities():

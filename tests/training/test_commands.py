@@ -102,6 +102,20 @@ def test_a_terminal_gets_progress_bars():
         (["--save-path", f"{__file__}/a.pt"], "cannot be written"),
         (["--run-dir", __file__], "cannot be written"),
         (["--num-workers", "16384", "--rollout-steps", "65536"], "GB of memory, and the limit here is"),
+        (
+            ["--algorithm", "a2c", "--ppo-passes", "2"],
+            "PPOPasses has no effect with Algorithm a2c; it is for ppo",
+        ),
+        (["--replay-size", "5000"], "it is for dqn and r2d2"),
+        (
+            ["--algorithm", "a3c", "--num-workers", "16384", "--rollout-steps", "999"],
+            "Lower NumWorkers, RolloutSteps or",
+        ),
+        (["--algorithm", "dqn", "--replay-size", "1e9"], "GB. Lower ReplaySize"),
+        (["--algorithm", "dqn", "--replay-size", "4e4"], "learning would never start"),
+        (["--algorithm", "dqn", "--non-greedy-target", "0.1"], "needs Exploration td or variance"),
+        (["--algorithm", "r2d2", "--replay-size", "100"], "must be at least 21,056"),
+        (["--algorithm", "r2d2", "--sequence-steps", "20"], "some steps would never be learned from"),
         (["--bonus", "none", "--ext-coeff", "0"], "nothing to learn from"),
     ],
 )

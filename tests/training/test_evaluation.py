@@ -16,6 +16,7 @@ from tests.runs import (
     command,
     group_members,
     lines,
+    load,
     newest,
     output,
     rnd,
@@ -25,6 +26,7 @@ from tests.runs import (
     updates,
     wait_for,
 )
+from training.evaluation.background import Evaluator
 from training.evaluation.command import describe
 from training.evaluation.command import evaluate as evaluate_command
 from training.evaluation.summary import confidence_interval
@@ -158,6 +160,15 @@ def test_evaluation_beside_training_logs_each_frozen_copy_and_changes_nothing(la
     for line in logged:
         again = evaluate(f"run/checkpoints/update-{line['update']:09d}.pt", eval_episodes=20)
         assert line.items() <= again.items()
+
+
+def test_with_evaluations_the_best_checkpoint_is_the_one_that_played_best(monkeypatch):
+    means = iter([3, 9, 5, 4, 8, 10])
+    monkeypatch.setattr(Evaluator, "evaluate", lambda _: {"mean": next(means)})
+    for budget, update, mean in [(4, 2, 9), (5, 2, 9), (6, 6, 10)]:
+        best = load(train(TOY, eval_every_steps=24, num_epochs=budget) / "checkpoints/best.pt")
+        assert (best["progress"]["update"], best["evaluation"]) == (update, mean)
+        assert best["state"]["learner"]["optimiser"][0]["step"] == 3 * update
 
 
 def test_a_resume_drops_the_evaluations_of_updates_that_it_repeats():

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing import event_accumulator, plugin_event
 
 from benchmarks import faults
 from tests.runs import (
+    ALGORITHMS,
     ENVIRONMENT,
     GAME,
     TOY,
@@ -27,6 +28,7 @@ from tests.runs import (
     run,
     started,
     train,
+    under,
     updates,
     wait_for,
 )
@@ -40,7 +42,7 @@ def saved_update():
 
 
 def child(process, name):
-    return next(each for each in process.children() if each.name().startswith(f"rnd {name}"))
+    return next(each for each in process.children(recursive=True) if each.name().startswith(f"rnd {name}"))
 
 
 def wait_for_more_updates(count=2):
@@ -71,6 +73,47 @@ def test_a_signal_saves_and_exits(number, send, lag):
     assert saved_update() == len(updates("run")) >= 2
     assert "Traceback" not in output()
     assert_continues_exactly(GAME | {"policy_lag": lag})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "victims"),
+    [("a2c", ["worker"]), ("a3c", ["worker"]), ("dqn", ["learner"]), ("r2d2", ["replay", "actor"])],
+)
+def test_every_other_algorithm_outlives_killed_children_and_saves_on_a_signal(algorithm, victims):
+    settings = under(algorithm, GAME)
+    with started(command(settings, num_epochs=10**6, checkpoint_seconds=0.5)) as process:
+        for number, victim in enumerate(victims, start=1):
+            wait_for_more_updates(3)
+            child(process, victim).kill()
+            wait_for(lambda number=number: output().count("Devices:") > number)
+            assert f"the {victim}" in output()
+        wait_for_more_updates()
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(30) == 128 + signal.SIGINT
+        wait_for(lambda: not group_members(process), 5)
+    assert updates("run") == list(range(1, saved_update() + 1))
+    assert "Traceback" not in output()
+    if algorithm != "a3c":  # whose workers race
+        assert_continues_exactly(settings)
+
+
+@pytest.mark.parametrize("algorithm", ["a3c", "r2d2"])  # the others' environments run as PPO's do
+def test_an_environment_that_raises_beside_a_network_ends_the_run(algorithm):
+    with started(
+        command(under(algorithm, TOY, env_name="tests.toys:Raises-v0", num_init_steps=0))
+    ) as process:
+        assert process.wait(120) == 1
+        assert time.time() - float(Path("fault-time").read_text()) < 10
+        wait_for(lambda: not group_members(process), 5)
+    assert "ZeroDivisionError: the toy broke\nin environment" in output()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[1:])
+def test_no_algorithm_saves_what_is_not_finite(algorithm):
+    settings = under(algorithm, TOY, env_name="tests.toys:Overflows-v0", checkpoint_seconds=0, num_epochs=9)
+    with pytest.raises(RunFailed, match=r"update \d gave NaN or infinity"):
+        train(settings, clip_rewards=False, num_init_steps=0, return_steps=3)
+    assert updates("run") == list(range(1, saved_update() + 1))
 
 
 def test_a_second_signal_exits_at_once():
@@ -106,7 +149,7 @@ def test_after_kill_9_nothing_is_left_and_each_update_stands_once(capsys):
         wait_for(lambda: not group_members(process), 5)
     assert second.returncode == 2
     assert "in use by another process" in second.stderr
-    assert set(Path("/dev/shm").iterdir()) == shared_before
+    wait_for(lambda: set(Path("/dev/shm").iterdir()) <= shared_before, 5)  # another test's lasts a moment
     assert saved_update() == 4
 
     capsys.readouterr()

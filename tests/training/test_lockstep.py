@@ -91,8 +91,10 @@ def test_the_log_has_whole_unclipped_scores_in_order():
     ]
 
 
-def test_an_episode_of_a_real_game_spans_all_its_lives(learned):
+@pytest.mark.parametrize(("life_is_terminal", "terminals"), [(False, 1), (True, 5)])
+def test_an_episode_of_a_real_game_spans_all_its_lives(learned, life_is_terminal, terminals):
     settings = {
+        "terminal_on_life_loss": life_is_terminal,
         "env_name": "Breakout",
         "max_steps_per_episode": 4500,
         "rollout_steps": 128,
@@ -100,6 +102,8 @@ def test_an_episode_of_a_real_game_spans_all_its_lives(learned):
     }
     episode = lines(train(GAME, **settings), "episodes.jsonl")[0]
     rewards = torch.cat([rollout.rewards[:, episode["env"]] for rollout, _ in learned])
+    terminated = torch.cat([rollout.terminated[:, episode["env"]] for rollout, _ in learned])
+    assert terminated[: episode["length"]].sum() == terminals
     assert episode["length"] > 120  # five balls, of at least 23 steps each
     assert episode["score"] == rewards[: episode["length"]].sum()
 

@@ -21,6 +21,7 @@ from tests.runs import (
     output,
     started,
     train,
+    under,
     updates,
     wait_for,
 )
@@ -91,9 +92,10 @@ def test_two_nodes_restart_after_a_kill_stop_together_and_equal_a_run_left_alone
     assert load(newest("run"))["map"]["visits"].sum() == budget * 4 * 8
 
 
-def test_a_run_resumes_on_another_number_of_ranks_with_every_environment():
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c"])
+def test_a_run_resumes_on_another_number_of_ranks_with_every_environment(algorithm):
     """The rate is too small to change an action, so the ranks must play exactly as one process does."""
-    settings = SHARED | {"learning_rate": 1e-12, "max_steps_per_episode": 21, "in_process": True}
+    settings = under(algorithm, SHARED, learning_rate=1e-12, max_steps_per_episode=21, in_process=True)
     train(settings, num_epochs=1)
     onward = command(settings, num_epochs=3, eval_every_steps=64, eval_episodes=1)
     assert side_by_side(onward, onward) == [("", 0), ("", 0)]
@@ -109,12 +111,13 @@ def test_a_run_resumes_on_another_number_of_ranks_with_every_environment():
     ("both", "second", "cause"),
     [
         ({"num_workers": 3}, {}, "NumWorkers 3 cannot be shared evenly by 2 ranks"),
+        ({"algorithm": "a3c"}, {}, "a3c does not scale out over ranks; only ppo and a2c do"),
         ({}, {"seed": 5}, "rank 1 has others: Seed is 5 there and 0 on rank 0"),
         ({}, {"seed": "five"}, "Seed cannot be five"),
     ],
 )
 def test_a_refusal_reaches_every_rank(both, second, cause):
-    settings = TOY | {"num_workers": 4} | both
+    settings = under(both.get("algorithm", "ppo"), TOY, num_workers=4) | both
     outcomes = side_by_side(command(settings), command(settings | second))
     assert [(cause in error, status) for error, status in outcomes] == [(True, 2), (True, 2)], outcomes
     assert not Path("run").exists()

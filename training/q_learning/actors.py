@@ -72,7 +72,7 @@ class Actors(Runners):
 
     def refresh_weights(self) -> None:
         self._weights = self._model.weights.clone()
-        self.call("runner.refresh_weights", patiently=False)
+        self.call("runner.refresh_weights")
 
     def collect(self, update: int) -> Collected:
         slots, played, seconds = zip(*self.call("collect", update, patiently=False), strict=True)

@@ -31,8 +31,11 @@ class DQNLearner(Learner):
         config = self._config
         self._agent = QAgent(self.core, config.section(QSettings))
         self._exploration = Exploration(config.section(ExplorationSettings))
-        self._steps_per_gradient = config.sequence_period * config.batch_size / config.samples_per_insert
-        self._counts = {"gradient_steps": 0, "unlearned_steps": 0.0}
+        steps_per_gradient = config.sequence_period * config.batch_size / config.samples_per_insert
+        self._target_interval = config.target_steps and max(
+            1, round(config.target_steps / steps_per_gradient)
+        )
+        self._counts = {"gradient_steps": 0, "samples_owed": 0.0}
         self._can_learn, self._waiting_seconds = False, 0.0
 
         geometry = Geometry.of(config, self._spec, self.core.policy.memory_size)
@@ -78,16 +81,18 @@ class DQNLearner(Learner):
 
     def _take_steps_due(self) -> int:
         """What does not add up to a whole gradient step is carried over, so that none is ever skipped."""
-        steps = self._counts["unlearned_steps"] + self._config.steps_per_update * self._can_learn
-        due, self._counts["unlearned_steps"] = divmod(steps, self._steps_per_gradient)
-        return int(due) if self._can_learn else 0
+        config = self._config
+        if not self._can_learn:
+            return 0
+        samples = config.steps_per_update * config.samples_per_insert / config.sequence_period
+        due, self._counts["samples_owed"] = divmod(self._counts["samples_owed"] + samples, config.batch_size)
+        return int(due)
 
     def _descend(self, batch: SharedArrays, learning_rate: float, generator: torch.Generator) -> torch.Tensor:
         metrics, errors = self._agent.learn(as_tensors(Batch, batch), learning_rate, generator)
         batch["errors"][:] = errors.nan_to_num(1.0, 1.0)  # the metrics report it; the replay could not draw
         self._counts["gradient_steps"] += 1
-        every = max(1, round((self._config.target_steps or 0) / self._steps_per_gradient))
-        if self._config.target_steps and self._counts["gradient_steps"] % every == 0:
+        if self._target_interval and self._counts["gradient_steps"] % self._target_interval == 0:
             self._agent.refresh_target()
         return metrics
 

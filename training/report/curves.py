@@ -35,6 +35,8 @@ _LEARNING = {
     "policy/entropy": "entropy (nats)",
     "policy/kl": "KL divergence",
     "value/explained_variance_ext": "explained extrinsic variance",
+    "value/mean_ext": "extrinsic Q-value",
+    "explore/non_greedy": "share of non-greedy actions",
 }
 _LOGARITHMIC = (
     "bonus/raw",
@@ -97,7 +99,7 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
             _plot(axes := figure.add_subplot(rows, 3, number), groups, _STEPS, field, label)
             if field in _LOGARITHMIC and axes.dataLim.y1 > 20 * max(axes.dataLim.y0, 0):
                 axes.set_yscale("log")
-            elif field.startswith("value/"):  # it has no lower bound, and nothing below -1 is of interest
+            elif "explained" in field:  # it has no lower bound, and nothing below -1 is of interest
                 axes.set_ylim(max(-1.05, axes.get_ylim()[0]), 1.05)
         yield Drawing("learning", "The bonus, the losses and the policy.", _with_legend(figure))
 

@@ -93,7 +93,7 @@ def _attempt(run: Run) -> None:
     if run.saved_update is not None:
         say(f"Resuming after update {progress.update:,} ({progress.agent_steps:,} steps)")
     ALGORITHMS[run.config.algorithm].train(run)
-    if progress.update < run.last_update:
+    if progress.update < run.config.last_update(progress.update, progress.agent_steps):
         how = "The same command" if run.config.state_dict is None else f"StateDict {run.folder}"
         say(f"Saved after update {progress.update:,}. {how} resumes the run.")
         raise Stopped

@@ -8,8 +8,8 @@ every:
   ExtCoeff: 1
   IntCoeff: 0.5
   LearningRate: 1e-4
-  OptimizerEpsilon: 1e-3
-  ClipGradNorm: 40
+  OptimizerEpsilon: 1.25e-5  # 1e-3 for a loss that is summed over the 80 steps; ours is their mean
+  ClipGradNorm: 0.5
   BatchSize: 64
   SamplesPerInsert: 4
   PriorityExponent: 0.9
@@ -45,7 +45,6 @@ montezuma-cpu:
   SequencePeriod: 20
   BurnInSteps: 5
   LearningRate: 5e-4
-  OptimizerEpsilon: 1e-5
   TargetSteps: 8000
   RNDUpdateProportion: 0.125
   BonusScaleMemory: 0.97
@@ -60,7 +59,6 @@ vector: &small
   BurnInSteps: 4
   ExtRewardDiscount: 0.99
   LearningRate: 2e-3
-  OptimizerEpsilon: 1e-5
   TargetSteps: 2000
   BonusScaleMemory: 0.6
   TotalSteps: 200_000
