@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 XLA_VENV ?= .venv-xla
+SIDE_BY_SIDE ?= --numprocesses logical --maxprocesses 4 --dist worksteal
 
 .PHONY: train test test-xla lint bench bench-accelerator
 
@@ -11,12 +12,12 @@ train: $(VENV)/.installed
 	$(BIN)/python montezuma_train.py $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
 
 # torch-xla on its CPU back end, beside the torch that it needs. The flag makes compiling much quicker.
 test-xla: $(XLA_VENV)/.installed
 	PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 XLA_FLAGS=--xla_backend_optimization_level=0 \
-		$(XLA_VENV)/bin/python -m pytest tests/devices tests/test_compatibility.py $(ARGS)
+		$(XLA_VENV)/bin/python -m pytest $(SIDE_BY_SIDE) tests/devices tests/test_compatibility.py $(ARGS)
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -u -m benchmarks.speed $(ARGS)

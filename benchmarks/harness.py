@@ -17,6 +17,7 @@ import psutil
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 Settings = dict[str, Any]
+_VARIABLES = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
 CPU: Settings = {"optim_device": "cpu", "run_device": "cpu"}
 
 
@@ -27,15 +28,22 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def start(folder: Path, settings: Settings) -> psutil.Popen:
-    """Start `rnd train` on the run folder `folder`, with its output added to the file beside it."""
+    """Start `rnd train` on the run folder `folder`, with its output added to the file beside it.
+
+    With "ranks" among the settings, torchrun starts so many, over loopback.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
+    settings, python = dict(settings), [sys.executable, "-P", "-m"]
+    if ranks := settings.pop("ranks", None):
+        meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        python += ["torch.distributed.run", *meeting, f"--nproc-per-node={ranks}", "-m"]
     flags = [
         f"--{name.replace('_', '-')}={value}" for name, value in (settings | {"run_dir": folder}).items()
     ]
     with output_path(folder).open("a") as output:
         return psutil.Popen(
-            [sys.executable, "-P", "-m", "training", "train", *flags],
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            [*python, "training", "train", *flags],
+            env=os.environ | _VARIABLES,
             stdout=output,
             stderr=subprocess.STDOUT,
         )
@@ -44,6 +52,13 @@ def start(folder: Path, settings: Settings) -> psutil.Popen:
 def train(folder: Path, settings: Settings, watch: Callable[[psutil.Popen], None] | None = None) -> None:
     """Train to the end of the budget, calling `watch` twice a second."""
     _follow(start(folder, settings), output_path(folder), watch)
+
+
+def score_best(folder: Path, episodes: int = 100) -> float:
+    """The mean in `rnd eval` of the best checkpoint, on other episodes than those that chose it."""
+    flags = ["--best", "--json", f"--episodes={episodes}", "--seed=1000", "--device=cpu"]
+    command = [sys.executable, "-P", "-m", "training", "eval", str(folder), *flags]
+    return json.loads(subprocess.check_output(command, env=os.environ | _VARIABLES))["mean"]
 
 
 def _follow(process: psutil.Popen, output: Path, watch: Callable[[psutil.Popen], None] | None) -> None:

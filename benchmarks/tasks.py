@@ -14,6 +14,7 @@ class Task(NamedTuple):
     of_episode: Callable[[dict[str, Any]], float]
     target: float  # for the mean of the measure over the last `window` episodes
     window: int = 50
+    by_best_checkpoint: bool = False  # its mean in `rnd eval` decides, and not the last episodes
 
 
 def _score(episode: dict[str, Any]) -> float:
@@ -47,15 +48,14 @@ _BREAKOUT = {
     "rnd_update_proportion": 0.125,
 }
 
+
+def _mountain_car(seeds: int, arms: dict[str, Settings], **changes: Any) -> Task:
+    settings = {"preset": "vector", "env_name": "MountainCar-v0", "total_steps": 200_000, **changes}
+    return Task(settings, seeds, arms, "share that reach the flag", lambda each: each["terminated"], 0.9)
+
+
 TASKS = {
-    "MountainCar": Task(
-        {"preset": "vector", "env_name": "MountainCar-v0", "total_steps": 200_000},
-        seeds=10,
-        arms=_CONTROLLED | _lagged(),
-        measure="share that reach the flag",
-        of_episode=lambda episode: episode["terminated"],
-        target=0.9,
-    ),
+    "MountainCar": _mountain_car(10, _CONTROLLED | _lagged() | {"RND, 2 ranks": {"ranks": 2}}),
     "KeyCorridor": Task(
         {"preset": "minigrid", "env_name": "minigrid:MiniGrid-KeyCorridorS3R2-v0", "total_steps": 600_000},
         seeds=5,

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from training.algorithms import ALGORITHMS
 from training.flags import shown_default
 from training.settings import DEFAULT_PRESET, PRESETS, Request
-from util.config import Config, key_of
+from util.config import Config, key_of, users_of
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- Below this line, `python -m docs.make_settings` writes the page. -->\n"
@@ -34,17 +35,43 @@ def tables() -> str:
                 "| Key | Default | Range | Meaning |",
                 "|---|---|---|---|",
             ]
-        lines.append(f"| `{key_of(name)}` | {shown_default(name)} | {_range(name)} | {field.description} |")
+        only = f" *Only {', '.join(users_of(name))}.*" if users_of(name) else ""
+        lines.append(
+            f"| `{key_of(name)}` | {shown_default(name)} | {_range(name)} | {field.description}{only} |"
+        )
 
     presets = {name: Request.read(name).on_preset() for name in PRESETS if name != DEFAULT_PRESET}
-    lines += ["", "## Where the presets differ from the defaults", ""]
-    lines += [f"| Key | {' | '.join(f'`{name}`' for name in presets)} |", "|---" * (1 + len(presets)) + "|"]
-    for name, default in Config():
-        values = [getattr(config, name) for config in presets.values()]
-        cells = ["" if v == default else str(v) if isinstance(v, str) else str(v).lower() for v in values]
+    lines += [
+        "",
+        "## Where the presets differ from the defaults",
+        "",
+        *_table(presets, [Config()] * len(presets)),
+    ]
+    lines += [
+        "",
+        "## What each algorithm changes",
+        "",
+        "A blank is PPO's value in that preset, or the default.",
+    ]
+    for algorithm in list(ALGORITHMS)[1:]:
+        own = {name: Request(name, flags={"algorithm": algorithm}).on_preset() for name in PRESETS}
+        bases = [Request(name).on_preset().replace(algorithm=algorithm) for name in PRESETS]
+        lines += ["", f"### {algorithm}", "", *_table(own, bases)]
+    return "\n".join(lines) + "\n"
+
+
+def _table(presets: dict[str, Config], bases: list[Config]) -> list[str]:
+    """The values in which each preset differs from its base."""
+    lines = [f"| Key | {' | '.join(f'`{name}`' for name in presets)} |", "|---" * (1 + len(presets)) + "|"]
+    for name in filter(bases[0].uses, Config.model_fields):
+        pairs = [
+            (getattr(each, name), getattr(base, name))
+            for each, base in zip(presets.values(), bases, strict=True)
+        ]
+        cells = ["" if v == base else v if isinstance(v, str) else str(v).lower() for v, base in pairs]
         if any(cells):
             lines.append(f"| `{key_of(name)}` | {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+    return lines
 
 
 if __name__ == "__main__":

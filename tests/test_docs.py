@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from docs import make_settings
-from tests.runs import GAME, ROOT, lines, train
+from tests.runs import ALGORITHMS, GAME, ROOT, lines, train, under
 
 
 def page(name):
@@ -15,8 +15,9 @@ def test_the_settings_page_is_up_to_date():
     assert page("settings.md").partition(make_settings.MARK)[2] == make_settings.tables()
 
 
-def test_every_logged_field_is_explained():
-    folder = train(GAME)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_logged_field_is_explained(algorithm):
+    folder = train(under(algorithm, GAME), exploration="td")
     fields = [*lines(folder)[-1], *lines(folder, "episodes.jsonl")[-1]]
     assert [name for name in fields if f"`{name}`" not in page("run-folder.md")] == []
 

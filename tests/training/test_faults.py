@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
@@ -95,6 +96,25 @@ def test_every_other_algorithm_outlives_killed_children_and_saves_on_a_signal(al
     assert "Traceback" not in output()
     if algorithm != "a3c":  # whose workers race
         assert_continues_exactly(settings)
+
+
+def test_with_a_slow_learner_or_a_slow_actor_r2d2_waits_and_nothing_piles_up():
+    def work_and_memory():
+        return np.array(
+            [(sum(each.cpu_times()[:2]), each.memory_info().rss) for each in group_members(process)]
+        )
+
+    with started(command(under("r2d2", GAME, num_epochs=10**6, env_processes=2))) as process:
+        for name in ("learner", "actor"):
+            wait_for_more_updates(3)
+            (slow := child(process, name)).suspend()
+            time.sleep(1)
+            before = work_and_memory()
+            time.sleep(1)
+            assert (work_and_memory() - before <= (0.1, 100_000)).all()
+            slow.resume()
+        wait_for_more_updates(3)
+    assert "resuming" not in output()
 
 
 @pytest.mark.parametrize("algorithm", ["a3c", "r2d2"])  # the others' environments run as PPO's do

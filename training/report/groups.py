@@ -37,6 +37,9 @@ def _settings(run: RunRecord) -> dict[str, Any]:
     config, settings = run.config, learning_settings(run.config)
     del settings["seed"]
     scheduled = config.decay_learning_rate or config.int_coeff_fade  # then the budget shapes the learning
+    scheduled = scheduled or (
+        config.uses("importance_end") and config.importance_end != config.importance_start
+    )
     return settings | {"num_epochs": config.last_update() if scheduled else None}
 
 
