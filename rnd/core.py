@@ -68,6 +68,10 @@ class Core(Generic[Network]):
         self.modules.to(engine.device)
         pool_statistics(self.modules, engine.peers)
         self.parameters = [each for each in self.modules.parameters() if each.requires_grad]
+        self.frozen_parameters = [each for each in self.modules.parameters() if not each.requires_grad]
+        engine.peers.follow(
+            list(self.modules.parameters())
+        )  # a seed's weights vary with the number of threads
         self.optimiser = build_optimiser(
             self.parameters, settings.optimizer, settings.optimizer_epsilon, engine.fused_adam
         )

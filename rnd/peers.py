@@ -34,6 +34,14 @@ class Peers:
                 distributed.all_reduce(flat, group=self.group)
             unflatten(flat.div_(self.count), tensors)
 
+    def follow(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by the first peer's."""
+        if self.group:
+            flat = flatten(tensors)
+            with _in_contact():
+                distributed.broadcast(flat, src=0, group=self.group)
+            unflatten(flat, tensors)
+
     def join(self, block: Tensor) -> Tensor:
         """Every peer's environments side by side: [T, N, ...] -> [T, count N, ...]."""
         if not self.group:

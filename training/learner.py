@@ -14,6 +14,7 @@ import torch
 from environments.contract import EnvSpec
 from rnd.core import Schedule
 from rnd.peers import Peers
+from rnd.weights import flatten, weights_of
 from training.actor import Acting
 from training.buffers import SharedModel, as_rollout
 from training.networks import build_core, build_engine
@@ -120,7 +121,8 @@ class Learner:
         peers = self.core.engine.peers
         if peers.count == 1:
             return {}
-        checksums = peers.join(self._model.weights.view(torch.int32).sum().view(1, 1))
+        bits = flatten(weights_of(self.core.modules)).view(torch.int32)
+        checksums = peers.join(bits.sum().view(1, 1).cpu())
         return {"ranks/count": peers.count, "ranks/distinct_weights": len(checksums.unique())}
 
 

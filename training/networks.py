@@ -41,7 +41,7 @@ def build_engine(
 
 
 def build_core(acting: Acting, config: Config, spec: EnvSpec, engine: Engine) -> Core:
-    """With the run's first weights, which are the same in every process."""
+    """With the run's first weights, which the seed decides."""
     share = config.rnd_update_proportion or min(1.0, PAPER_PREDICTOR_ENVS / config.num_workers)
     torch.manual_seed(derive_seed(config.seed, "weights"))
     policy, bonus = acting.build_policy(config, spec), build_bonus(config, spec)

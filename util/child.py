@@ -18,7 +18,6 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from operator import attrgetter
@@ -36,8 +35,15 @@ _ERRORS = {error.__name__: error for error in (BadInput, ChildLost, RunFailed, S
 class Child:
     """A spawned process. Its first reply, to no request, says that the server is built."""
 
-    def __init__(self, name: str, server: Callable[..., Any], arguments: tuple, hang_seconds: float) -> None:
-        self.name, self._hang_seconds = name, hang_seconds
+    def __init__(
+        self,
+        name: str,
+        server: Callable[..., Any],
+        arguments: tuple,
+        hang_seconds: float,
+        pulse: Callable[[], None],
+    ) -> None:
+        self.name, self._hang_seconds, self._pulse = name, hang_seconds, pulse
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         _set_deadline(self._pipe, hang_seconds)
@@ -69,6 +75,7 @@ class Child:
         silent_seconds, pulses = 0.0, self._pulses.value
         # Counting polls, not the clock, keeps a suspended machine from looking like a hang.
         while not (ready := dict(self._events.poll(1000 * _POLL_SECONDS))):
+            self._pulse()
             if unless is not None:
                 unless.check()
             silent_seconds = silent_seconds + _POLL_SECONDS if pulses == self._pulses.value else 0.0
@@ -120,7 +127,12 @@ class InProcessChild(Child):
     """The twin of Child for debuggers and quick tests: the server lives in this process."""
 
     def __init__(
-        self, name: str, server: Callable[..., Any], arguments: tuple, pulse: Callable[[], None]
+        self,
+        name: str,
+        server: Callable[..., Any],
+        arguments: tuple,
+        hang_seconds: float,
+        pulse: Callable[[], None],
     ) -> None:
         self.name, self.server = name, server(pulse, *arguments)
         self._work: Callable[[], Any] = lambda: None
@@ -142,23 +154,20 @@ class InProcessChild(Child):
 
 
 class Children:
-    """Starts children, and stops them all when its block ends."""
+    """Starts children, and stops them all when its block ends.
 
-    def __init__(self, in_process: bool, hang_seconds: float) -> None:
-        self._make: Callable[..., Child] = partial(Child, hang_seconds=hang_seconds)
-        if in_process:
-            self._make = partial(InProcessChild, pulse=lambda: None)
+    A child with children gives its `pulse`. They have their own deadlines, so its wait for them is no hang.
+    """
+
+    def __init__(
+        self, in_process: bool, hang_seconds: float, pulse: Callable[[], None] = lambda: None
+    ) -> None:
+        self._kind = InProcessChild if in_process else Child
+        self._hang_seconds, self._pulse = hang_seconds, pulse
         self._started: list[Child] = []
 
-    @classmethod
-    def in_this_process(cls, pulse: Callable[[], None]) -> "Children":
-        """For a child's own helpers, whose signs of life count as its own."""
-        children = cls(in_process=True, hang_seconds=0)
-        children._make = partial(InProcessChild, pulse=pulse)
-        return children
-
     def start(self, name: str, server: Callable[..., Any], *arguments: Any) -> Child:
-        self._started.append(self._make(name, server, arguments))
+        self._started.append(self._kind(name, server, arguments, self._hang_seconds, self._pulse))
         return self._started[-1]
 
     def dismiss(self, child: Child) -> None:

@@ -12,7 +12,18 @@ from torch.testing import assert_close
 
 from rnd.engine import Engine
 from rnd.peers import Peers
-from tests.rnd.builders import applied_gradients, make_agent, make_rollout, update
+from rnd.policy import Policy
+from rnd.trunk import TrunkSettings
+from tests.rnd.builders import (
+    ACTIONS,
+    HIDDEN,
+    SHAPES,
+    STACK,
+    applied_gradients,
+    make_agent,
+    make_rollout,
+    update,
+)
 
 POOLED = {"normalize_advantages": True, "scale_rewards": True, "bonus_limit": 1.05, "clip_grad_norm": 0.5}
 CASES = [{"recurrent": False, **POOLED}, {"recurrent": True, "lag_correction": True}]
@@ -20,7 +31,9 @@ CASES = [{"recurrent": False, **POOLED}, {"recurrent": True, "lag_correction": T
 
 def learn(settings, peers):
     """The gradients, the metrics and the state of two updates on this peer's columns."""
-    agent = make_agent(engine=Engine(torch.device("cpu"), 1000, peers=peers), **settings)
+    torch.manual_seed(peers.group.rank() if peers.group else 0)  # the first peer's weights must win
+    policy = Policy(SHAPES, ACTIONS, TrunkSettings(STACK, HIDDEN, settings["recurrent"]))
+    agent = make_agent(policy=policy, engine=Engine(torch.device("cpu"), 1000, peers=peers), **settings)
     gradients, metrics = applied_gradients(agent), []
     for seed in (1, 2):
         whole = dict(vars(make_rollout(settings["recurrent"], seed)))

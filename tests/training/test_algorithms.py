@@ -166,9 +166,20 @@ def test_a3c_stops_within_an_update_and_counts_the_steps_that_it_took(monkeypatc
     stop = StopFlag()
     seen = spy_on(monkeypatch, A2CAgent, "update", lambda *_: len(seen) == 4 and stop.request(signal.SIGINT))
     with pytest.raises(Stopped):
-        train(under("a3c", POLE, num_epochs=None, total_steps=64), stop=stop)
+        train(under("a3c", POLE, num_epochs=None, total_steps=96), stop=stop)
     assert [line["agent_steps"] for line in lines("run")] == [32, 40]
     assert load(newest("run"))["progress"]["agent_steps"] == 40
+
+    stop.request(0)
+    del seen[:]
+    assert lines(train(under("a3c", POLE, num_epochs=2, run_dir="last"), stop=stop))[-1]["agent_steps"] == 64
+
+
+def test_a3cs_workers_score_against_the_checkpoints_target_under_another_seed(monkeypatch):
+    saved = load(newest(train(under("a3c", POLE, num_epochs=1))))["state"]["learner"]["bonus"]
+    seen = spy_on(monkeypatch, A2CAgent, "update", lambda agent, *_: agent.core.bonus.target.head[0].weight)
+    train(under("a3c", POLE, num_epochs=2, state_dict="run", run_dir="branch", seed=1))
+    assert torch.equal(seen[0], saved["target.head.0.weight"])
 
 
 @pytest.mark.parametrize(("algorithm", "per_update"), [("dqn", 24 * 0.75 / 4), ("r2d2", 24 / 2 / 4)])

@@ -113,6 +113,7 @@ def test_a_run_resumes_on_another_number_of_ranks_with_every_environment(algorit
         ({"num_workers": 3}, {}, "NumWorkers 3 cannot be shared evenly by 2 ranks"),
         ({"algorithm": "a3c"}, {}, "a3c does not scale out over ranks; only ppo and a2c do"),
         ({}, {"seed": 5}, "rank 1 has others: Seed is 5 there and 0 on rank 0"),
+        ({}, {"in_process": True}, "InProcess must be alike on all ranks"),
         ({}, {"seed": "five"}, "Seed cannot be five"),
     ],
 )

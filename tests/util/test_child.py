@@ -24,6 +24,11 @@ class Server:
                 self.pulse()
         return "done"
 
+    def wait_for_a_child(self):
+        with Children(in_process=False, hang_seconds=60, pulse=self.pulse) as children:
+            (own := children.start("helper", Server)).reply()
+            return own.call("work", 45, True)
+
     def freeze_within_a_reply(self):
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGSTOP)).start()
         return bytes(10**7)
@@ -49,6 +54,10 @@ def test_slow_work_is_no_hang_while_it_pulses(child):
     assert child.call("work", 50, True) == "done"
     with pytest.raises(ChildLost, match="no sign of life for 4 s"):
         child.call("work", 600, False)
+
+
+def test_waiting_for_a_child_of_its_own_is_no_hang(child):
+    assert child.call("wait_for_a_child") == "done"
 
 
 def test_a_hang_in_the_middle_of_a_long_reply_is_noticed(child):

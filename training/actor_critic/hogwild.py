@@ -12,6 +12,7 @@ from environments.contract import EnvSpec
 from rnd.core import Core
 from rnd.hogwild import merge_increments, statistics_of
 from rnd.peers import Peers
+from rnd.weights import flatten
 from training.actor import Acting
 from training.actor_critic.actor import ACTING
 from training.actor_critic.commons import Commons, commons_layout
@@ -32,7 +33,7 @@ from util.shared import layout_bytes
 
 
 def run_hogwild(run: Run) -> None:
-    """Train until the budget is spent, or until a stop request, which ends the update early."""
+    """Train until the budget is spent, or until a stop request, which ends any update but the last early."""
     config, spec = run.config, run.spec
     engine = build_engine(config, spec, Device("cpu", config, threads=1), lambda: None, Peers())
     core = build_core(ACTING, config, spec, engine)  # follows the workers at each pause
@@ -46,6 +47,8 @@ def run_hogwild(run: Run) -> None:
             warm_up(config, spec, workers, lambda *_: None)
             merge_increments(core.modules, workers.call("statistics.take_increments"))
             workers.reset("episodes")
+        if core.bonus is not None:
+            workers.call("load_frozen_weights", flatten(core.frozen_parameters))
         commons.start_from(core, run.progress.agent_steps, saved and saved["commons"])
         del saved
         evaluation = BackgroundEvaluation(run, children, ACTING, model)
@@ -68,10 +71,14 @@ def run_hogwild(run: Run) -> None:
 
 def _update(run: Run, workers: Runners, commons: Commons, core: Core) -> bool:
     """False when a stop request left no time for a single rollout."""
+    if run.stop.signal_number:
+        return False
     update, before = run.progress.update + 1, run.progress.agent_steps
     # The last rollouts of the update before may have run past its mark, and even past this one's.
     steps, schedule = range(before, max(before + 1, run.steps_after(update))), run.schedule(update)
-    reports = workers.call("work", update, steps, schedule, statistics_of(core.modules))
+    reports = workers.call(
+        "work", update, steps, schedule, statistics_of(core.modules), update == run.last_update
+    )
     if not (rollouts := [metrics for report in reports for metrics in report["metrics"]]):
         return False
     merge_increments(core.modules, workers.call("statistics.take_increments"))

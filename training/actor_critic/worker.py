@@ -13,7 +13,7 @@ from rnd.core import Schedule
 from rnd.hogwild import SharedOptimiser, Statistics, WorkerStatistics
 from rnd.peers import Peers
 from rnd.streams import ActorCriticSettings
-from rnd.weights import flatten, weights_of
+from rnd.weights import flatten, unflatten, weights_of
 from training.actor import Actor
 from training.actor_critic.actor import ACTING
 from training.actor_critic.commons import Commons
@@ -65,12 +65,16 @@ class HogwildWorker:
         if config.target_steps:
             critic = ACTING.actor(ACTING.build_policy(config, spec), [slot], acts_on, config, envs)
             self._actor = _WithTarget(self._actor, critic, commons["target"], config.rollout_steps)
-        self._children = Children.in_this_process(pulse)
+        self._children = Children(in_process=True, hang_seconds=config.hang_seconds, pulse=pulse)
         # A rollout is never abandoned, since the state to save is the one after it.
         self.runner = local_runner(self._children, config, spec, envs, self._actor, slot, model, StopFlag())
 
     def describe_devices(self) -> dict[str, str]:
         return self._devices
+
+    def load_frozen_weights(self, weights: Tensor) -> None:
+        """The bonus's target, which a checkpoint may have drawn from another seed."""
+        unflatten(weights, self._core.frozen_parameters)
 
     def play_randomly(self, steps: int, number: int) -> int:
         slot = self.runner.play_randomly(steps, number, lambda: None)
@@ -78,12 +82,16 @@ class HogwildWorker:
         return slot
 
     @explaining_out_of_memory("Lower NumWorkers, or work on the CPU with --optim-device cpu")
-    def work(self, update: int, steps: range, schedule: Schedule, statistics: Statistics) -> dict[str, Any]:
-        """Play and learn until the shared counter has crossed `steps`, or the run is asked to stop."""
+    def work(
+        self, update: int, steps: range, schedule: Schedule, statistics: Statistics, is_last: bool
+    ) -> dict[str, Any]:
+        """Play and learn until the shared counter has crossed `steps`. A stop request ends any but the last."""
         self.statistics.load(statistics)
         seed = derive_seed(self._config.seed, f"worker {self._index}", update)
         generator, metrics, played = torch.Generator().manual_seed(seed), list[dict[str, float]](), []
-        while (counted := self._commons.agent_steps) < steps.stop and not self._stop.signal_number:
+        while (counted := self._commons.agent_steps) < steps.stop and (
+            is_last or not self._stop.signal_number
+        ):
             self._optimiser.pull()
             self._actor.load(flatten(weights_of(self._core.policy)))
             _, (episodes, rooms), seconds = self.runner.collect(counted)

@@ -38,7 +38,7 @@ class ActorProcess:
         self._device, network = Device(device, config, threads=1), acting.build_policy(config, spec)
         self._own = SharedArrays(acting.layout(config, spec, network.memory_size, len(envs)))
         actor = acting.actor(network, [self._own], self._device, config, envs)
-        self._children = Children.in_this_process(pulse)
+        self._children = Children(in_process=True, hang_seconds=config.hang_seconds, pulse=pulse)
         weightless = config.replace(policy_lag=0)  # the main process keeps the weights for all, to save them
         self.runner = local_runner(self._children, weightless, spec, envs, actor, self._own, model, stop)
 

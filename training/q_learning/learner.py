@@ -40,9 +40,9 @@ class DQNLearner(Learner):
 
         geometry = Geometry.of(config, self._spec, self.core.policy.memory_size)
         self._batches = [SharedArrays(geometry.batch_layout(config.batch_size)) for _ in range(2)]
-        self._children = Children.in_this_process(self._pulse)
-        if self.replay_apart:
-            self._children = Children(config.in_process, config.hang_seconds)
+        self._children = Children(
+            config.in_process or not self.replay_apart, config.hang_seconds, self._pulse
+        )
         shared = (geometry, config.section(ReplaySettings), self._slots, self._batches)
         self._replay = self._children.start("replay", ReplayServer, *shared)
         self._replay.reply()

@@ -7,6 +7,7 @@ from training.settings import Request
 from util.config import BUDGET, DEVICES, PROCESSES, Config, names_in
 from util.config_learning import LEARNING_GROUPS
 from util.errors import BadInput
+from util.placement import Placement
 from util.ranks import Ranks
 
 
@@ -44,8 +45,17 @@ def check_shares(config: Config, ranks: int) -> None:
         )
 
 
-def check_environments(spec: EnvSpec, ranks: Ranks) -> None:
-    leaders, *others = ranks.exchange(environment_signature(spec))
+def check_machines(config: Config, spec: EnvSpec, placement: Placement, ranks: Ranks) -> None:
+    """Learners of unlike kinds would wait for each other in different groups."""
+    leaders, *others = ranks.exchange(
+        {
+            "the environment": environment_signature(spec),
+            "the learner's device": placement.learner.partition(":")[0],
+            "InProcess": config.in_process,
+        }
+    )
     for index, other in enumerate(others, start=1):
-        if other != leaders:
-            raise BadInput(f"the environment has {leaders} on rank 0, but {other} on rank {index}")
+        for name in (name for name in leaders if other[name] != leaders[name]):
+            raise BadInput(
+                f"{name} must be alike on all ranks: {leaders[name]} on rank 0, {other[name]} on rank {index}"
+            )

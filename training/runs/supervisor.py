@@ -8,7 +8,7 @@ from environments.atari_ids import find_rom
 from environments.contract import EnvSpec
 from training.algorithms import ALGORITHMS
 from training.pool import probe_environment
-from training.runs.agreement import agree_on_settings, check_environments, check_shares
+from training.runs.agreement import agree_on_settings, check_machines, check_shares
 from training.runs.folder import open_folder
 from training.runs.run import Run
 from training.settings import DEFAULT_PRESET, Request
@@ -37,7 +37,7 @@ def train(request: Request, stop: StopFlag) -> Path:
             placement = place(config, "image" in spec.shapes, ranks.rank)
             _check_xla(config, placement)
             memory = _check_memory(config, spec, placement, worker_bytes)
-        check_environments(spec, ranks)
+        check_machines(config, spec, placement, ranks)
         with ranks.together():
             folder = held.enter_context(open_folder(config, spec, source)) if ranks.leads else Path()
         del source
@@ -93,7 +93,7 @@ def _attempt(run: Run) -> None:
     if run.saved_update is not None:
         say(f"Resuming after update {progress.update:,} ({progress.agent_steps:,} steps)")
     ALGORITHMS[run.config.algorithm].train(run)
-    if progress.update < run.config.last_update(progress.update, progress.agent_steps):
+    if progress.update < run.last_update:
         how = "The same command" if run.config.state_dict is None else f"StateDict {run.folder}"
         say(f"Saved after update {progress.update:,}. {how} resumes the run.")
         raise Stopped
