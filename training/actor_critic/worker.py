@@ -85,7 +85,7 @@ class HogwildWorker:
     def work(
         self, update: int, steps: range, schedule: Schedule, statistics: Statistics, is_last: bool
     ) -> dict[str, Any]:
-        """Play and learn until the shared counter has crossed `steps`. A stop request ends any but the last."""
+        """Play and learn until the shared counter has crossed `steps`, or, unless `is_last`, a stop."""
         self.statistics.load(statistics)
         seed = derive_seed(self._config.seed, f"worker {self._index}", update)
         generator, metrics, played = torch.Generator().manual_seed(seed), list[dict[str, float]](), []
