@@ -28,6 +28,10 @@ def _lagged(**changes: Any) -> dict[str, Settings]:
     }
 
 
+def _learner(algorithm: str, steps: int, **changes: Any) -> Settings:
+    return {"algorithm": algorithm, "total_steps": steps, **changes}
+
+
 _RND: dict[str, Settings] = {"RND": {}}
 _CONTROLLED = _RND | {"no bonus": {"bonus": "none"}}
 _BREAKOUT = {
@@ -79,11 +83,41 @@ TASKS = {
     "Memory": Task(
         {"preset": "vector", "env_name": "benchmarks.memory_task:MemoryTask-v0", "total_steps": 100_000},
         seeds=3,
-        arms={"RND, recurrent": {"recurrent": True}, **_RND},
+        arms={"RND, recurrent": {"recurrent": True}, **_RND, "R2D2": _learner("r2d2", 30_000)},
         measure="share of right answers",
         of_episode=_score,
         target=0.95,
         window=500,
     ),
     "Breakout": Task(_BREAKOUT, 1, _RND, "score", _score, target=8, window=100),
+    "CartPole, other learners": Task(
+        {"preset": "vector", "env_name": "CartPole-v1", "eval_every_steps": 10_000},
+        seeds=5,
+        arms={
+            "A2C": _learner("a2c", 200_000),
+            "A3C": _learner("a3c", 100_000),
+            "DQN": _learner("dqn", 100_000),
+            "R2D2": _learner("r2d2", 100_000),
+        },
+        measure="score",
+        of_episode=_score,
+        target=400,
+        by_best_checkpoint=True,
+    ),
+    "Breakout, other learners": Task(
+        {"preset": "montezuma-cpu", "env_name": "Breakout", "bonus": "none", "ext_coeff": 1}
+        | {"terminal_on_life_loss": True},
+        seeds=1,
+        arms={
+            "random play": _learner("dqn", 40_000, replay_start=50_000),  # it never starts to learn
+            "A2C": _learner("a2c", 300_000),
+            "A3C": _learner("a3c", 200_000),
+            "DQN": _learner("dqn", 150_000),
+            "R2D2": _learner("r2d2", 3_000_000),
+        },
+        measure="score",
+        of_episode=_score,
+        target=4,
+        window=100,
+    ),
 }

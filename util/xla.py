@@ -35,10 +35,11 @@ def open_device(cache: Path | None, sharded: bool) -> tuple[torch.device, str]:
     if cache is not None:
         torch_xla.runtime.initialize_cache(str(cache))
     try:
-        chips = torch_xla.runtime.global_runtime_device_count() if sharded else 1
+        found = torch_xla.runtime.global_runtime_device_attributes()  # named TPU:0 and so on
+        chips, hardware = len(found) if sharded else 1, found[0]["name"].partition(":")[0]
         if chips > 1:
             torch_xla.runtime.use_spmd()  # before the device is first named, or the process crashes later
-        device, hardware = torch_xla.device(), torch_xla.runtime.device_type()
+        device = torch_xla.device()
     except RuntimeError as error:
         raise BadInput(
             f"XLA cannot open its device, which another process may hold: {error}. {_ON_CPU}"

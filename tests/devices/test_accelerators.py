@@ -89,10 +89,10 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
 )
 @pytest.mark.parametrize("device", ACCELERATORS)
 def test_the_other_algorithms_learn_on_the_device_as_on_the_cpu(device, algorithm, settings):
-    settings = under(algorithm, TOY, env_name="CartPole-v1", num_epochs=7, **settings)
+    settings = under(algorithm, TOY, env_name="CartPole-v1", num_epochs=10, **settings)
     succeed(settings, optim_device=device, run_device=device)
     there = lines("run")
-    assert there[-3].get("time/xla_compiles") == there[-1].get("time/xla_compiles")
+    assert there[-5].get("time/xla_compiles") == there[-1].get("time/xla_compiles")
     assert not there[-1].get("time/xla_fallbacks")
     assert_close_metrics(there[:4], lines(train(settings, run_dir="plain"))[:4])
 

@@ -83,7 +83,8 @@ class Replay:
 
     def reprioritise(self, items: Items, errors: np.ndarray, is_step: np.ndarray) -> None:
         """From the absolute errors of their steps, [length, B]. Items overwritten since are left out."""
-        errors, counts = errors * is_step, is_step.sum(axis=0)
+        # An error that is not finite must leave its item drawable, so that the learner meets and reports it.
+        errors, counts = np.where(np.isfinite(errors), errors, 1) * is_step, is_step.sum(axis=0)
         mean = errors.sum(axis=0, dtype=np.float64) / np.maximum(counts, 1)
         mixed = LARGEST_ERROR_SHARE * errors.max(axis=0) + (1 - LARGEST_ERROR_SHARE) * mean + _LEAST_ERROR
         limited = np.minimum(mixed, self._settings.priority_limit or np.inf)

@@ -15,6 +15,11 @@ every:
 montezuma: &atari
   TotalSteps: 50_000_000
 paper: *atari
+montezuma-cpu:
+  RolloutSteps: 16
+  Optimizer: adam
+  LearningRate: 1e-3
+  AdvLambda: 0.9
 vector: &small
   RolloutSteps: 16
   Optimizer: adam

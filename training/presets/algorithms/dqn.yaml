@@ -34,10 +34,12 @@ vector: &small
   ReplayStart: 2000
   BatchSize: 256
   SamplesPerInsert: 8
-  ReturnSteps: 3
+  ReturnSteps: 5
   LearningRate: 1e-3
-  TargetSteps: 1000
-  EpsilonSteps: 40_000
+  NormalizeFeatures: true  # without it, the bonus's Q-values can grow without bound
+  IntCoeff: 1
+  TargetSteps: 500
+  EpsilonSteps: 20_000
   BonusScaleMemory: 0.6
   TotalSteps: 200_000
   EvalEverySteps: 20_000

@@ -59,6 +59,7 @@ vector: &small
   BurnInSteps: 4
   ExtRewardDiscount: 0.99
   LearningRate: 2e-3
+  NormalizeFeatures: true
   TargetSteps: 2000
   BonusScaleMemory: 0.6
   TotalSteps: 200_000
