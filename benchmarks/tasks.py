@@ -90,11 +90,17 @@ TASKS = {
         window=500,
     ),
     "Breakout": Task(_BREAKOUT, 1, _RND, "score", _score, target=8, window=100),
+    "MountainCar, A2C": _mountain_car(5, _CONTROLLED, **_learner("a2c", 300_000)),
+    "MountainCar, A3C": _mountain_car(5, _CONTROLLED, **_learner("a3c", 100_000)),
+    "MountainCar, DQN": _mountain_car(
+        5, _CONTROLLED | {"variance": {"bonus": "none", "exploration": "variance"}}, **_learner("dqn", 100_000)
+    ),
+    "MountainCar, R2D2": _mountain_car(5, _CONTROLLED, **_learner("r2d2", 100_000)),
     "CartPole, other learners": Task(
         {"preset": "vector", "env_name": "CartPole-v1", "eval_every_steps": 10_000},
         seeds=5,
         arms={
-            "A2C": _learner("a2c", 200_000),
+            "A2C": _learner("a2c", 300_000),
             "A3C": _learner("a3c", 100_000),
             "DQN": _learner("dqn", 100_000),
             "R2D2": _learner("r2d2", 100_000),
@@ -111,7 +117,7 @@ TASKS = {
         arms={
             "random play": _learner("dqn", 40_000, replay_start=50_000),  # it never starts to learn
             "A2C": _learner("a2c", 300_000),
-            "A3C": _learner("a3c", 200_000),
+            "A3C": _learner("a3c", 300_000),
             "DQN": _learner("dqn", 150_000),
             "R2D2": _learner("r2d2", 3_000_000),
         },

@@ -44,6 +44,7 @@ class Child:
         pulse: Callable[[], None],
     ) -> None:
         self.name, self._hang_seconds, self._pulse = name, hang_seconds, pulse
+        self._arguments = arguments  # shared memory that this process lets go of is given out again
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         _set_deadline(self._pipe, hang_seconds)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -14,8 +15,11 @@ from util.shared import SharedArrays
 
 
 class Server:
-    def __init__(self, pulse):
-        self.pulse = pulse
+    def __init__(self, pulse, shared=None):
+        self.pulse, self.shared = pulse, shared
+
+    def total(self):
+        return int(self.shared["a"].sum())
 
     def work(self, tenths, pulsing):
         for _ in range(tenths):
@@ -75,3 +79,14 @@ def test_no_room_for_shared_memory_is_refused_with_the_remedy(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=64e6))
     with pytest.raises(BadInput, match=r"needs 119 MB, but /dev/shm has 64 MB free.*--shm-size"):
         SharedArrays({"frames": ((132, 128, 84, 84), "uint8")})
+
+
+def test_memory_that_only_a_child_still_uses_is_not_given_out_again():
+    layout = {"a": ((100_000,), "uint8")}
+    with Children(in_process=False, hang_seconds=60) as children:
+        (child := children.start("helper", Server, SharedArrays(layout))).reply()
+        gc.collect()
+        later = [SharedArrays(layout) for _ in range(200)]
+        for each in later:
+            each["a"][:] = 1
+        assert child.call("total") == 0

@@ -21,16 +21,16 @@ montezuma-cpu:
   LearningRate: 1e-3
   AdvLambda: 0.9
 vector: &small
-  RolloutSteps: 16
+  RolloutSteps: 64  # with one gradient step each, the values learn slowly, so the returns must reach far
+  AdvLambda: 0.97
   Optimizer: adam
-  LearningRate: 2e-3
-  AdvLambda: 0.95
-  EntropyCoeff: 0.001
+  LearningRate: 1e-3
+  NormalizeFeatures: true
   NormalizeAdvantages: true
+  IntCoeff: 2
   BonusScaleMemory: 0.75
   RNDUpdateProportion: 1
   TotalSteps: 300_000
 minigrid:
   <<: *small
-  EntropyCoeff: 0.01
   TotalSteps: 600_000

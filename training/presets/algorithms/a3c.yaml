@@ -24,8 +24,10 @@ montezuma-cpu:
   LearningRate: 3e-4
   RNDUpdateProportion: 0.25
 vector: &small
-  NumWorkers: 4
+  NumWorkers: 2
+  RolloutSteps: 40
   LearningRate: 1e-3
+  NormalizeFeatures: true
   EntropyCoeff: 0.001
   RNDUpdateProportion: 1
   TotalSteps: 300_000
