@@ -73,7 +73,7 @@ def _write(results: dict[Run, dict[str, Curve]]) -> None:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1], help="the preset was tuned on seed 0")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3], help="the preset was tuned on 0 to 2")
     parser.add_argument("--steps", type=int, default=3_000_000)
     parser.add_argument("--so-far", action="store_true", help="train nothing, and draw what is there")
     options = parser.parse_args()

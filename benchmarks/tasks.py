@@ -55,6 +55,7 @@ _BREAKOUT = {
 
 def _mountain_car(seeds: int, arms: dict[str, Settings], **changes: Any) -> Task:
     settings = {"preset": "vector", "env_name": "MountainCar-v0", "total_steps": 200_000, **changes}
+    settings["eval_every_steps"] = None
     return Task(settings, seeds, arms, "share that reach the flag", lambda each: each["terminated"], 0.9)
 
 
@@ -95,15 +96,15 @@ TASKS = {
     "MountainCar, DQN": _mountain_car(
         5, _CONTROLLED | {"variance": {"bonus": "none", "exploration": "variance"}}, **_learner("dqn", 100_000)
     ),
-    "MountainCar, R2D2": _mountain_car(5, _CONTROLLED, **_learner("r2d2", 100_000)),
+    "MountainCar, R2D2": _mountain_car(5, _CONTROLLED, **_learner("r2d2", 80_000)),
     "CartPole, other learners": Task(
         {"preset": "vector", "env_name": "CartPole-v1", "eval_every_steps": 10_000},
         seeds=5,
         arms={
             "A2C": _learner("a2c", 300_000),
-            "A3C": _learner("a3c", 100_000),
+            "A3C": _learner("a3c", 150_000),
             "DQN": _learner("dqn", 100_000),
-            "R2D2": _learner("r2d2", 100_000),
+            "R2D2": _learner("r2d2", 60_000),
         },
         measure="score",
         of_episode=_score,
