@@ -60,7 +60,7 @@ def _mountain_car(seeds: int, arms: dict[str, Settings], **changes: Any) -> Task
 
 
 TASKS = {
-    "MountainCar": _mountain_car(10, _CONTROLLED | _lagged() | {"RND, 2 ranks": {"ranks": 2}}),
+    "MountainCar": _mountain_car(10, _CONTROLLED | _lagged()),
     "KeyCorridor": Task(
         {"preset": "minigrid", "env_name": "minigrid:MiniGrid-KeyCorridorS3R2-v0", "total_steps": 600_000},
         seeds=5,
@@ -91,10 +91,13 @@ TASKS = {
         window=500,
     ),
     "Breakout": Task(_BREAKOUT, 1, _RND, "score", _score, target=8, window=100),
+    "MountainCar, 2 ranks": _mountain_car(5, _RND, ranks=2),
     "MountainCar, A2C": _mountain_car(5, _CONTROLLED, **_learner("a2c", 300_000)),
     "MountainCar, A3C": _mountain_car(5, _CONTROLLED, **_learner("a3c", 100_000)),
     "MountainCar, DQN": _mountain_car(
-        5, _CONTROLLED | {"variance": {"bonus": "none", "exploration": "variance"}}, **_learner("dqn", 100_000)
+        5,
+        _CONTROLLED | {"variance": {"bonus": "none", "exploration": "variance"}},
+        **_learner("dqn", 100_000),
     ),
     "MountainCar, R2D2": _mountain_car(5, _CONTROLLED, **_learner("r2d2", 80_000)),
     "CartPole, other learners": Task(
@@ -120,7 +123,7 @@ TASKS = {
             "A2C": _learner("a2c", 300_000),
             "A3C": _learner("a3c", 300_000),
             "DQN": _learner("dqn", 150_000),
-            "R2D2": _learner("r2d2", 3_000_000),
+            "R2D2": _learner("r2d2", 1_000_000),
         },
         measure="score",
         of_episode=_score,
