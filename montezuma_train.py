@@ -8,10 +8,10 @@ from pathlib import Path
 
 if __name__ == "__main__":
     here = Path(__file__).resolve().parent
-    if not (here / "training" / "cli.py").exists():
+    if not (here / "training" / "trainer.py").exists():
         # A copy in the user's own folder, where a util.py would hide the installed package.
         sys.path = [entry for entry in sys.path if entry != str(here)]
 
-    from training.cli import main
+    from training.commands.cli import main
 
     sys.exit(main(["train", *sys.argv[1:]], default_config=Path("config.yaml")))

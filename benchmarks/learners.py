@@ -21,7 +21,7 @@ from training.replay.store import Replay, ReplaySettings
 from training.settings import Request
 from util.shared import SharedArrays
 
-_EARLY_REPLAY = {"replay_start": 256}
+_EARLY_REPLAY = {"replay_start_steps": 256}
 # With at least as many weights as Stable-Baselines3's networks have.
 _SAME_WORK: dict[str, Settings] = {
     "a2c": {"hidden_size": 304},
@@ -69,7 +69,7 @@ def _beside_stable_baselines(work: Path) -> None:
         settings = {"algorithm": algorithm, "bonus": "none", **_SAME_WORK[algorithm]}
         rate, memory, metrics = _measure(work / f"plain-{algorithm}", lines * STEPS_A_LINE, settings)
         print(f"{algorithm}, ours: {rate:,.0f} steps/s, peak PSS {memory:.2f} GB")
-    steps = (metrics[-1]["replay/gradient_steps"] - metrics[0]["replay/gradient_steps"]) / (len(metrics) - 1)
+    steps = (metrics[-1]["gradient_steps"] - metrics[0]["gradient_steps"]) / (len(metrics) - 1)
     learning, (sampling, size) = harness.phase_seconds(metrics, "learning") / steps, _full_replay()
     print(f"  a gradient step takes {1e3 * learning:.1f} ms")
     print(f"  drawing and reprioritising from a full replay of {size / 1e9:.2f} GB: {1e3 * sampling:.2f} ms")

@@ -84,7 +84,7 @@ TASKS = {
     "Memory": Task(
         {"preset": "vector", "env_name": "benchmarks.memory_task:MemoryTask-v0", "total_steps": 100_000},
         seeds=3,
-        arms={"RND, recurrent": {"recurrent": True}, **_RND, "R2D2": _learner("r2d2", 30_000)},
+        arms={"RND, recurrent": {"recurrent": True}, **_RND, "R2D2": {"algorithm": "r2d2"}},
         measure="share of right answers",
         of_episode=_score,
         target=0.95,
@@ -119,7 +119,7 @@ TASKS = {
         | {"terminal_on_life_loss": True},
         seeds=1,
         arms={
-            "random play": _learner("dqn", 40_000, replay_start=50_000),  # it never starts to learn
+            "random play": _learner("dqn", 40_000, replay_start_steps=50_000),  # it never starts to learn
             "A2C": _learner("a2c", 300_000),
             "A3C": _learner("a3c", 300_000),
             "DQN": _learner("dqn", 150_000),

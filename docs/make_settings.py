@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from training.algorithms import ALGORITHMS
-from training.flags import shown_default
+from training.commands.flags import shown_default
 from training.settings import DEFAULT_PRESET, PRESETS, Request
 from util.config import Config, key_of, users_of
 

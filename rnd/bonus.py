@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rnd.layers import SMALLEST_IMAGE, Convolutions, linear
+from rnd.networks.layers import SMALLEST_IMAGE, Convolutions, linear
 from rnd.normalisers import RewardScaler, Standardiser
 
 LEAKY_SLOPE = 0.2

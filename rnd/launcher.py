@@ -1,6 +1,6 @@
 """`rnd.train` and the `rnd` command: both run `training` in a fresh interpreter.
 
-`rnd.train` relays its output, errors and interrupts. The other end of that is `training/launched.py`.
+`rnd.train` relays its output, errors and interrupts. Its other end is `training/commands/launched.py`.
 """
 
 import json

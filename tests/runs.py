@@ -40,9 +40,9 @@ GAME = SMALL | {"image_height": 36, "image_width": 44, "max_steps_per_episode": 
 TOY = SMALL | {"env_name": "tests.toys:Counter-v0"}
 _SMALL_REPLAY = {
     "replay_size": 150,
-    "replay_start": 40,
+    "replay_start_steps": 40,
     "batch_size": 4,
-    "target_steps": 20,
+    "target_every_steps": 20,
     "save_replay": True,
 }
 _SMALL_ALGORITHMS = {

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from environments.contract import EnvSpec
 from rnd.frames import gather, stack_indices
-from rnd.layers import share_patches
+from rnd.networks.layers import share_patches
+from rnd.networks.trunk import Trunk
 from rnd.rollout import Rollout
-from rnd.trunk import Trunk
 from rnd.weights import unflatten, weights_of
 from util.child import Child
 from util.config import Config

@@ -8,9 +8,9 @@ from environments.contract import EnvSpec
 from training.actor import Acting
 from training.actor_critic.actor import ACTING
 from training.actor_critic.hogwild import hogwild_bytes, run_hogwild
-from training.actor_critic.lockstep import A2C, PPO
-from training.networks import lockstep_bytes
-from training.q_learning.lockstep import DQN, R2D2, check_replay, dqn_bytes, r2d2_bytes
+from training.actor_critic.parts import A2C, PPO
+from training.memory import lockstep_bytes
+from training.q_learning.parts import DQN, R2D2, check_replay, dqn_bytes, r2d2_bytes
 from training.runs.run import Run
 from training.trainer import run_rnd_trainer
 from util.config import Config

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from environments.contract import EnvSpec
-from rnd.core import Schedule
+from rnd.agents.core import Schedule
 from rnd.peers import Peers
 from rnd.weights import flatten, weights_of
 from training.actor import Acting

@@ -1,14 +1,13 @@
 """The environment workers, addressed as one."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from environments.contract import EnvSettings, EnvSpec
 from environments.worker import Probe, Worker
+from training.team import Team, split_evenly
 from util.child import Children
 from util.config import Config
-from util.errors import RunFailed
 from util.shared import SharedArrays
 from util.signals import StopFlag
 
@@ -23,7 +22,7 @@ def probe_environment(config: Config) -> tuple[EnvSpec, int]:
 
 
 class WorkerPool:
-    """Each worker has a contiguous slice of the environments, so that joined replies are in their order."""
+    """Each worker steps a slice of `envs`."""
 
     def __init__(
         self,
@@ -34,29 +33,23 @@ class WorkerPool:
         slots: Sequence[SharedArrays],
         stop: StopFlag,
     ) -> None:
-        edges = [len(envs) * number // processes for number in range(processes + 1)]
-        self._slices = list(itertools.pairwise(edges))
-        self.envs, self._stop = envs, stop
+        self.envs, self._slices = envs, split_evenly(len(envs), processes)
         settings = config.section(EnvSettings)
-        self._workers = [
-            children.start(f"worker {number}", Worker, settings, envs.start, range(*edge), slots)
-            for number, edge in enumerate(self._slices)
+        workers = [
+            children.start(f"worker {number}", Worker, settings, envs.start, own, slots)
+            for number, own in enumerate(self._slices)
         ]
+        self._team = Team(workers, stop)
 
-    def await_replies(self) -> list[Any]:
-        """Join the lists that the workers return. A stop request does not wait for a slow environment."""
-        try:
-            return [item for worker in self._workers for item in worker.reply(unless=self._stop) or ()]
-        except RunFailed:
-            self._stop.check()  # a Ctrl-C reaches an environment's own subprocesses too, and may break it
-            raise
+    def await_replies(self) -> None:
+        self._team.await_replies(patiently=False)
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
-        for worker in self._workers:
-            worker.request(method, *arguments)
-        return self.await_replies()
+        """Joins the lists that the workers return. A stop request does not wait for a slow environment."""
+        replies = self._team.call(method, *arguments, patiently=False)
+        return [item for reply in replies for item in reply or ()]
 
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        for worker, (first, end) in zip(self._workers, self._slices, strict=True):
-            worker.request("load_state_dict", states[first:end])
+        for worker, own in zip(self._team.members, self._slices, strict=True):
+            worker.request("load_state_dict", states[own.start : own.stop])
         self.await_replies()

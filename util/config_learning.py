@@ -179,7 +179,7 @@ class LearningSettings(BaseModel):
         "All workers keep one set of the optimizer's moments; false gives each its own.",
         "a3c",
     )
-    target_steps: OptionalWhole = key(
+    target_every_steps: OptionalWhole = key(
         LEARNING,
         None,
         "Agent steps between refreshes of a copy that gives the values to bootstrap from; none for no copy.",
@@ -189,7 +189,7 @@ class LearningSettings(BaseModel):
     )
 
     replay_size: Whole = key(REPLAY, 1_000_000, "Steps that the replay holds.", Q_LEARNERS, ge=1, le=10**10)
-    replay_start: Whole = key(
+    replay_start_steps: Whole = key(
         REPLAY,
         50_000,
         "Steps in the replay before learning. The first are random.",
@@ -253,7 +253,7 @@ class LearningSettings(BaseModel):
     sigma_coeff: Real = key(
         EXPLORATION, 0.1, "Under td or variance, the c of acting by Q + c sigma.", "dqn", ge=0, le=10**6
     )
-    non_greedy_target: RealOrOff = key(
+    non_greedy_share: RealOrOff = key(
         EXPLORATION,
         None,
         "Share of non-greedy actions that c adapts toward; none keeps c fixed.",

@@ -19,7 +19,7 @@ from tensorboardX.record_writer import masked_crc32c
 from util.console import note, warn
 from util.files import append, set_aside, write_atomically
 
-RECORDS = ("metrics.jsonl", "episodes.jsonl")
+METRICS, EPISODES = RECORDS = ("metrics.jsonl", "episodes.jsonl")
 EVALUATIONS = "evaluations.jsonl"
 Position = dict[str, int]  # the "bytes" of a record so far, and their "crc32"
 
@@ -84,8 +84,8 @@ class Logs:
 
     def write(self, metrics: Mapping[str, Any], episodes: Iterable[Mapping[str, Any]]) -> None:
         """Log one update and the episodes that ended in its rollout."""
-        self._records["episodes.jsonl"].append(episodes)
-        self._records["metrics.jsonl"].append([metrics])
+        self._records[EPISODES].append(episodes)
+        self._records[METRICS].append([metrics])
         self._board.add(metrics["agent_steps"], metrics)
 
     def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:

@@ -7,7 +7,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from rnd.engine import DeviceRollout, Engine
+from rnd.device_rollout import DeviceRollout
+from rnd.engine import Engine
 from tests.rnd.builders import make_agent, make_rollout, update
 from util.checkpoints import copy_to_host
 from util.config import Config

@@ -99,7 +99,7 @@ def test_the_other_algorithms_learn_on_the_device_as_on_the_cpu(device, algorith
 
 @needs_cuda
 def test_the_workers_of_a3c_learn_on_gpus():
-    assert "learn on cuda:0 (" in succeed(under("a3c", GAME, optim_device="cuda", target_steps=20))
+    assert "learn on cuda:0 (" in succeed(under("a3c", GAME, optim_device="cuda", target_every_steps=20))
     assert updates("run") == [1, 2, 3, 4]
 
 

@@ -5,8 +5,8 @@ from importlib import metadata
 import pytest
 import torch
 
-from rnd.agent import RNDPPOAgent
-from rnd.policy import Policy
+from rnd.agents.ppo import RNDPPOAgent
+from rnd.networks.policy import Policy
 from tests.runs import GAME, TOY, assert_same_run, lines, train, under
 from util import xla
 from util.config import Config

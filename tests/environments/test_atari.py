@@ -161,6 +161,6 @@ def test_snapshots_continue_exactly_in_another_emulator(game, noops):
 
 
 def test_a_worker_needs_no_torch():
-    modules = "training.cli, environments.worker, training.replay.server, util.child"
+    modules = "training.commands.cli, environments.worker, training.replay.server, util.child"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT).returncode == 0

@@ -2,13 +2,13 @@
 
 import torch
 
-from rnd.agent import PPOSettings, RNDPPOAgent
+from rnd.agents.core import Core, CoreSettings, Schedule
+from rnd.agents.ppo import PPOSettings, RNDPPOAgent
 from rnd.bonus import RNDBonus
-from rnd.core import Core, CoreSettings, Schedule
 from rnd.engine import Engine
-from rnd.policy import Policy
+from rnd.networks.policy import Policy
+from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
-from rnd.trunk import TrunkSettings
 
 T, N, STACK, ACTIONS, HIDDEN = 6, 4, 3, 5, 8
 SHAPES = {"image": (1, 36, 44), "vector": (2,)}

@@ -6,10 +6,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from rnd.a2c import A2CAgent
-from rnd.engine import DeviceRollout
-from rnd.policy import Prediction, log_probs_of
-from rnd.streams import ActorCriticSettings
+from rnd.agents.a2c import A2CAgent
+from rnd.agents.streams import ActorCriticSettings
+from rnd.device_rollout import DeviceRollout
+from rnd.networks.policy import Prediction, log_probs_of
 from rnd.weights import flatten
 from tests.rnd.builders import N, T, applied_gradients, make_agent, make_core, make_rollout, section, update
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn, optim
 from torch.testing import assert_close
 
-from rnd.hogwild import MOMENTS, SharedOptimiser, WorkerStatistics, merge_increments, statistics_of
+from rnd.agents.hogwild import MOMENTS, SharedOptimiser, WorkerStatistics, merge_increments, statistics_of
 from rnd.normalisers import RewardScaler, Standardiser
 from rnd.weights import flatten
 from util.shared import SharedArrays

@@ -11,9 +11,9 @@ from torch import distributed
 from torch.testing import assert_close
 
 from rnd.engine import Engine
+from rnd.networks.policy import Policy
+from rnd.networks.trunk import TrunkSettings
 from rnd.peers import Peers
-from rnd.policy import Policy
-from rnd.trunk import TrunkSettings
 from tests.rnd.builders import (
     ACTIONS,
     HIDDEN,

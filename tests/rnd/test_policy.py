@@ -3,10 +3,10 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
-from rnd import recurrence
-from rnd.layers import Convolutions
-from rnd.policy import Policy, sample_actions
-from rnd.trunk import TrunkSettings
+from rnd.networks import recurrence
+from rnd.networks.layers import Convolutions
+from rnd.networks.policy import Policy, sample_actions
+from rnd.networks.trunk import TrunkSettings
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import torch
 from torch.testing import assert_close
 
 from rnd import losses
+from rnd.agents.exploration import Exploration, ExplorationSettings, ladder
+from rnd.agents.q_agent import STEP_METRICS, QAgent, QSettings
 from rnd.engine import Engine
-from rnd.exploration import Exploration, ExplorationSettings, ladder
-from rnd.q_agent import STEP_METRICS, QAgent, QSettings
-from rnd.q_network import QNetwork, epsilon_greedy
+from rnd.networks.q_network import QNetwork, epsilon_greedy
+from rnd.networks.trunk import TrunkSettings
 from rnd.q_targets import n_step_returns, rescale, unrescale
 from rnd.rollout import Batch
-from rnd.trunk import TrunkSettings
 from tests.rnd.builders import (
     ACTIONS,
     HIDDEN,
@@ -34,7 +34,7 @@ def make_q_agent(window, recurrent=False, exploration="epsilon", piece_size=1000
     network = QNetwork(SHAPES, ACTIONS, trunk, rescaled=recurrent, with_sigma=exploration != "epsilon")
     network.stream_weights[:] = torch.tensor([2, 0.5])
     core = make_core(policy=network, engine=Engine(torch.device("cpu"), piece_size))
-    agent = QAgent(core, QSettings(**window, exploration=exploration, target_steps=1))
+    agent = QAgent(core, QSettings(**window, exploration=exploration, target_every_steps=1))
     with torch.no_grad():
         for weight in agent.target.parameters():
             weight += 0.1 * torch.randn_like(weight)

@@ -9,11 +9,11 @@ import pytest
 import torch
 import yaml
 
-from rnd.a2c import A2CAgent
+from rnd.agents.a2c import A2CAgent
+from rnd.agents.hogwild import SharedOptimiser
+from rnd.agents.q_agent import QAgent
 from rnd.frames import gather, stack_indices
-from rnd.hogwild import SharedOptimiser
-from rnd.q_agent import QAgent
-from rnd.q_network import QNetwork
+from rnd.networks.q_network import QNetwork
 from rnd.weights import flatten
 from tests.runs import ALGORITHMS, GAME, TOY, assert_same_run, lines, load, newest, run, train, under
 from training import algorithms
@@ -90,7 +90,7 @@ def test_a_raised_budget_continues_exactly(algorithm, lag):
     settings = under(
         algorithm, GAME, policy_lag=lag, scale_rewards=True, importance_end=0.4, importance_start=0.4
     )
-    settings |= {"exploration": "variance", "non_greedy_target": 0.1} if lag else {}
+    settings |= {"exploration": "variance", "non_greedy_share": 0.1} if lag else {}
     train(settings, num_epochs=4)
     assert_same_run(train(settings, num_epochs=9), train(settings, num_epochs=9, run_dir="whole"))
     assert len(list(Path("run/checkpoints").glob("*.replay"))) == (algorithm != "a2c")
@@ -127,7 +127,7 @@ def test_a2c_takes_each_gradient_at_the_weights_that_played(monkeypatch):
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_a3c_resumes_its_weights_optimiser_and_counters(monkeypatch, shared):
-    settings = under("a3c", POLE, share_optimizer=shared, target_steps=50)
+    settings = under("a3c", POLE, share_optimizer=shared, target_every_steps=50)
     saved = load(newest(train(settings, num_epochs=2)))["state"]
     first = spy_on(
         monkeypatch,
@@ -151,7 +151,7 @@ def test_a3c_bootstraps_from_the_target_copy(monkeypatch):
         "update",
         lambda agent, rollout, *_: copy.deepcopy((agent.core.policy, rollout)),
     )
-    train(under("a3c", POLE, target_steps=24, recurrent=False, rollouts_per_update=3, num_epochs=1))
+    train(under("a3c", POLE, target_every_steps=24, recurrent=False, rollouts_per_update=3, num_epochs=1))
     assert len(seen) == 6
     for number, (policy, rollout) in enumerate(seen):
         stacks = gather(rollout.frames, stack_indices(rollout.ages, rollout.stack))
@@ -187,7 +187,7 @@ def test_learning_keeps_its_ratio_to_playing_and_moves_the_priorities(monkeypatc
     drawn = spy_on(monkeypatch, Replay, "sample", lambda replay, *_: replay.tree.priorities.copy())
     refreshed = spy_on(monkeypatch, QAgent, "refresh_target", lambda _: len(drawn))
     metrics = lines(train(under(algorithm, POLE, num_epochs=12)))
-    steps = [line["replay/gradient_steps"] for line in metrics]
+    steps = [line["gradient_steps"] for line in metrics]
     assert steps == [int(max(0, update - 2) * per_update) for update in range(1, 13)]
     assert len(drawn) == steps[-1]
     assert len(refreshed) == steps[-1] // round(20 * per_update / 24)
@@ -208,10 +208,10 @@ def test_without_its_replay_a_resumed_run_refills_before_it_learns_and_says_so(c
 @pytest.mark.parametrize(("coeff", "explores"), [(0, False), (1000, True)])
 def test_sigma_alone_explores_once_the_random_steps_are_over(coeff, explores):
     metrics = lines(train(under("dqn", GAME, exploration="td", sigma_coeff=coeff, policy_lag=0)))
-    assert metrics[1]["explore/non_greedy"] > 0.7
-    assert [(line["explore/non_greedy"] > 0, line["explore/sigma_coeff"]) for line in metrics[2:]] == [
-        (explores, coeff)
-    ] * 2
+    assert metrics[1]["explore/non_greedy_fraction"] > 0.7
+    assert [
+        (line["explore/non_greedy_fraction"] > 0, line["explore/sigma_coeff"]) for line in metrics[2:]
+    ] == [(explores, coeff)] * 2
 
 
 def test_r2d2_learns_from_the_stacks_memory_and_last_actions_that_its_actors_had(monkeypatch):

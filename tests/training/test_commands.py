@@ -29,7 +29,7 @@ from tests.runs import (
     train,
     updates,
 )
-from training.cli import main
+from training.commands.cli import main
 from training.settings import PRESETS, Request
 from util.config import Config, flag_of, key_of
 from util.signals import StopFlag

@@ -9,10 +9,10 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import rnd
-from rnd import layers
-from rnd.agent import RNDPPOAgent
+from rnd.agents.ppo import RNDPPOAgent
 from rnd.frames import gather, stack_indices
-from rnd.policy import Policy
+from rnd.networks import layers
+from rnd.networks.policy import Policy
 from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, run, train, updates
 
 

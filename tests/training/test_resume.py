@@ -9,7 +9,7 @@ import gymnasium
 import pytest
 import torch
 
-from rnd.agent import RNDPPOAgent
+from rnd.agents.ppo import RNDPPOAgent
 from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, train, updates
 from training.env_runner import ParallelEnvironmentRunner
 from training.runs.progress import Progress

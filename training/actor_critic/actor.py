@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from environments.contract import EnvSpec
-from rnd.policy import Policy, log_probs_of, sample_actions
-from rnd.trunk import TrunkSettings
+from rnd.networks.policy import Policy, log_probs_of, sample_actions
+from rnd.networks.trunk import TrunkSettings
 from training.actor import Acting, Inference, stacks_at
 from training.buffers import as_rollout, slot_layout
 from util.config import Config

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnd.core import Core
-from rnd.hogwild import MOMENTS
+from rnd.agents.core import Core
+from rnd.agents.hogwild import MOMENTS
 from rnd.weights import flatten, unflatten
 from util.config import Config
 from util.shared import Layout, SharedArrays
@@ -17,7 +17,7 @@ def commons_layout(config: Config, trained: int, policy: int) -> Layout:
     optimisers = 1 if config.share_optimizer else config.num_workers
     return {
         "weights": ((trained,), "float32"),
-        "target": ((policy if config.target_steps else 0,), "float32"),
+        "target": ((policy if config.target_every_steps else 0,), "float32"),
         "target_copied_at": ((1,), "int64"),
         # The step counter. Each worker adds to its own part, so that no step is lost.
         "agent_steps": ((config.num_workers,), "int64"),
@@ -29,7 +29,7 @@ def commons_layout(config: Config, trained: int, policy: int) -> Layout:
 class Commons:
     def __init__(self, config: Config, core: Core) -> None:
         self._state_names = ("step", *MOMENTS[config.optimizer])
-        self._target_steps = config.target_steps
+        self._target_steps = config.target_every_steps
         trained, policy = (len(flatten(each)) for each in (core.parameters, core.policy.parameters()))
         self._arrays = SharedArrays(commons_layout(config, trained, policy))
 

@@ -9,8 +9,8 @@ from statistics import fmean, median
 from typing import Any
 
 from environments.contract import EnvSpec
-from rnd.core import Core
-from rnd.hogwild import merge_increments, statistics_of
+from rnd.agents.core import Core
+from rnd.agents.hogwild import merge_increments, statistics_of
 from rnd.peers import Peers
 from rnd.weights import flatten
 from training.actor import Acting
@@ -20,8 +20,9 @@ from training.actor_critic.worker import HogwildWorker
 from training.buffers import SharedModel
 from training.env_runner import warm_up
 from training.evaluation.background import BackgroundEvaluation
-from training.networks import TORCH_PROCESS_BYTES, build_core, build_engine, count_weights
-from training.runners import Runners
+from training.memory import TORCH_PROCESS_BYTES, count_weights
+from training.networks import build_core, build_engine
+from training.remote_runners import Runners
 from training.runs.run import Played, Run
 from util.checkpoints import copy_to_host
 from util.child import Children

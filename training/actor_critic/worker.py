@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from environments.contract import EnvSpec
-from rnd.a2c import A2CAgent
-from rnd.core import Schedule
-from rnd.hogwild import SharedOptimiser, Statistics, WorkerStatistics
+from rnd.agents.a2c import A2CAgent
+from rnd.agents.core import Schedule
+from rnd.agents.hogwild import SharedOptimiser, Statistics, WorkerStatistics
+from rnd.agents.streams import ActorCriticSettings
 from rnd.peers import Peers
-from rnd.streams import ActorCriticSettings
 from rnd.weights import flatten, unflatten, weights_of
 from training.actor import Actor
 from training.actor_critic.actor import ACTING
@@ -20,7 +20,7 @@ from training.actor_critic.commons import Commons
 from training.buffers import SharedModel, as_rollout
 from training.learner import check_finite
 from training.networks import build_core, build_engine
-from training.runners import local_runner
+from training.remote_runners import local_runner
 from training.runs.run import Played
 from util.child import Children
 from util.config import Config
@@ -62,7 +62,7 @@ class HogwildWorker:
         slot = SharedArrays(ACTING.layout(config, spec, core.policy.memory_size, 1))
         self._rollout = as_rollout(slot)
         self._actor = ACTING.actor(ACTING.build_policy(config, spec), [slot], acts_on, config, envs)
-        if config.target_steps:
+        if config.target_every_steps:
             critic = ACTING.actor(ACTING.build_policy(config, spec), [slot], acts_on, config, envs)
             self._actor = _WithTarget(self._actor, critic, commons["target"], config.rollout_steps)
         self._children = Children(in_process=True, hang_seconds=config.hang_seconds, pulse=pulse)

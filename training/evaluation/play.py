@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from environments.contract import EnvSpec
 from environments.filming import Shot
-from rnd.trunk import Trunk
+from rnd.networks.trunk import Trunk
 from training.actor import Acting
 from training.buffers import SharedModel
 from training.env_runner import ParallelEnvironmentRunner

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from environments.contract import PART_DTYPES, EnvSpec
-from rnd.exploration import ladder
-from rnd.q_network import QNetwork, epsilon_greedy, values_of
-from rnd.trunk import TrunkSettings
+from rnd.agents.exploration import ladder
+from rnd.networks.q_network import QNetwork, epsilon_greedy, values_of
+from rnd.networks.trunk import TrunkSettings
 from training.actor import Acting, Inference, stacks_at
 from training.buffers import as_rollout, slot_layout
 from util.config import Config

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from rnd.core import Schedule
-from rnd.exploration import Exploration, ExplorationSettings
-from rnd.q_agent import STEP_METRICS, QAgent, QSettings
+from rnd.agents.core import Schedule
+from rnd.agents.exploration import Exploration, ExplorationSettings
+from rnd.agents.q_agent import STEP_METRICS, QAgent, QSettings
 from rnd.rollout import Batch
 from training.buffers import as_tensors
 from training.learner import Learner
@@ -32,8 +32,8 @@ class DQNLearner(Learner):
         self._agent = QAgent(self.core, config.section(QSettings))
         self._exploration = Exploration(config.section(ExplorationSettings))
         steps_per_gradient = config.sequence_period * config.batch_size / config.samples_per_insert
-        self._target_interval = config.target_steps and max(
-            1, round(config.target_steps / steps_per_gradient)
+        self._target_interval = config.target_every_steps and max(
+            1, round(config.target_every_steps / steps_per_gradient)
         )
         self._counts = {"gradient_steps": 0, "samples_owed": 0.0}
         self._can_learn, self._waiting_seconds = False, 0.0
@@ -52,7 +52,7 @@ class DQNLearner(Learner):
         importance = config.importance_start + schedule.spent * (
             config.importance_end - config.importance_start
         )
-        weights = [config.ext_coeff, schedule.int_coeff * self.core.streams[1]]
+        weights = [config.ext_coeff, schedule.int_coeff * self.core.streams_in_use[1]]
         self.core.policy.stream_weights.copy_(torch.tensor(weights))
 
         def ask_replay(step: int) -> None:
@@ -106,18 +106,21 @@ class DQNLearner(Learner):
         exploration, non_greedy = self._exploration, slot["non_greedy"]
         exploration.count(non_greedy.size, int(non_greedy.sum()))
         self.core.policy.exploration.copy_(torch.tensor([exploration.epsilon, exploration.sigma_coeff]))
-        metrics = {"explore/non_greedy": float(non_greedy.mean()), "explore/epsilon": exploration.epsilon}
+        metrics = {
+            "explore/non_greedy_fraction": float(non_greedy.mean()),
+            "explore/epsilon": exploration.epsilon,
+        }
         if self.core.policy.sigma_head is not None:
             metrics["explore/sigma_coeff"] = exploration.sigma_coeff
         return metrics
 
     def _describe_replay(self) -> dict[str, float]:
         size, has_items, seconds = self._replay.call("describe")
-        self._can_learn = has_items and size >= self._config.replay_start
+        self._can_learn = has_items and size >= self._config.replay_start_steps
         waiting, self._waiting_seconds = self._waiting_seconds, 0.0
         return {
             "replay/size": size,
-            "replay/gradient_steps": self._counts["gradient_steps"],
+            "gradient_steps": self._counts["gradient_steps"],
             "time/replay_seconds": seconds,
             "time/replay_waiting_seconds": waiting,
         }
@@ -135,9 +138,8 @@ class DQNLearner(Learner):
         if state["replay"]:
             cause = self._replay.call("load", bulk, state["replay"])
         if cause and self._exploration.agent_steps:
-            note(
-                f"{cause}, so the run plays {self._config.replay_start:,} steps to refill it before it learns"
-            )
+            steps = self._config.replay_start_steps
+            note(f"{cause}, so the run plays {steps:,} steps to refill it before it learns")
         self._describe_replay()
 
     def close(self) -> None:

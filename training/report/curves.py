@@ -36,7 +36,7 @@ _LEARNING = {
     "policy/kl": "KL divergence",
     "value/explained_variance_ext": "explained extrinsic variance",
     "value/mean_ext": "extrinsic Q-value",
-    "explore/non_greedy": "share of non-greedy actions",
+    "explore/non_greedy_fraction": "share of non-greedy actions",
 }
 _LOGARITHMIC = (
     "bonus/raw",

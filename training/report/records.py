@@ -15,11 +15,9 @@ from training.settings import stored_config
 from util.config import Config
 from util.config_files import read_file
 from util.errors import BadInput
-from util.metrics import EVALUATIONS, RECORDS
+from util.metrics import EVALUATIONS, METRICS
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly
-_METRICS = RECORDS[0]
-Lines = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,10 @@ def _run_folders(path: Path) -> list[Path]:
         raise BadInput(f"{path} is a file, and the report needs run folders")
     inside = sorted(path.iterdir())
     folders = [
-        each for each in (path, *inside) if (each / "config.yaml").is_file() and (each / _METRICS).is_file()
+        each for each in (path, *inside) if (each / "config.yaml").is_file() and (each / METRICS).is_file()
     ]
     if not folders:
-        cause = f"neither it nor a folder in it has config.yaml and {_METRICS}" if inside else "it is empty"
+        cause = f"neither it nor a folder in it has config.yaml and {METRICS}" if inside else "it is empty"
         raise BadInput(f"{path} holds no run: {cause}")
     return folders
 
@@ -69,7 +67,7 @@ def _read_run(folder: Path) -> RunRecord:
     evaluations = _columns(folder / EVALUATIONS) if (folder / EVALUATIONS).exists() else {}
     config = stored_config(settings, str(path))
     return RunRecord(
-        folder, config, _columns(folder / _METRICS), evaluations, _read_map(folder / room_map.FILE)
+        folder, config, _columns(folder / METRICS), evaluations, _read_map(folder / room_map.FILE)
     )
 
 

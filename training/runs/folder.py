@@ -22,7 +22,7 @@ from util.config import Config
 from util.console import note
 from util.errors import BadInput
 from util.files import locked, set_aside, write_atomically
-from util.metrics import EVALUATIONS, RECORDS
+from util.metrics import EVALUATIONS, METRICS, RECORDS
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def _candidates(config: Config, source: Source | None) -> Iterator[Path]:
 
 def _prepare(folder: Path, config: Config, spec: EnvSpec, source: Source | None) -> bool:
     """Put the checkpoint to start from in place. False when that would overwrite other progress."""
-    store, metrics = CheckpointFolder(folder), folder / RECORDS[0]
+    store, metrics = CheckpointFolder(folder), folder / METRICS
     own, damaged = store.load_newest()
     if own and (changes := differences(stored_config(own["settings"]), config)):
         raise BadInput(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from environments.contract import EnvSpec
-from rnd.core import Schedule
+from rnd.agents.core import Schedule
 from training.runs.display import Display
 from training.runs.files import RunFiles, load_newest
 from training.runs.progress import Progress

@@ -10,7 +10,7 @@ every:
   ExtRewardDiscount: 0.99
   ExtCoeff: 1
   IntCoeff: 0.5
-  TargetSteps: 30_000
+  TargetEverySteps: 30_000
   RNDUpdateProportion: 0.25
 montezuma: &atari
   HiddenSize: 512
@@ -19,26 +19,26 @@ montezuma: &atari
 paper: *atari
 montezuma-cpu:
   ReplaySize: 200_000
-  ReplayStart: 10_000
+  ReplayStartSteps: 10_000
   BatchSize: 64
   SamplesPerInsert: 4
   ReturnSteps: 3
   LearningRate: 3e-4
-  TargetSteps: 4000
+  TargetEverySteps: 4000
   EpsilonSteps: 100_000
   BonusScaleMemory: 0.99
 vector: &small
   NumWorkers: 16
   RolloutSteps: 32
   ReplaySize: 100_000
-  ReplayStart: 2000
+  ReplayStartSteps: 2000
   BatchSize: 256
   SamplesPerInsert: 8
   ReturnSteps: 5
   LearningRate: 1e-3
   NormalizeFeatures: true  # without it, the bonus's Q-values can grow without bound
   IntCoeff: 1
-  TargetSteps: 500
+  TargetEverySteps: 500
   EpsilonSteps: 20_000
   BonusScaleMemory: 0.6
   TotalSteps: 200_000

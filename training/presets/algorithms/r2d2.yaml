@@ -30,7 +30,7 @@ montezuma: &atari
   NumWorkers: 64
   RolloutSteps: 80
   HiddenSize: 512
-  TargetSteps: 1_600_000  # 2,500 gradient steps
+  TargetEverySteps: 1_600_000  # 2,500 gradient steps
   TotalSteps: 500_000_000
   EvalEverySteps: 5_000_000
 paper: *atari
@@ -38,21 +38,21 @@ montezuma-cpu:
   NumWorkers: 16
   RolloutSteps: 40
   ReplaySize: 200_000
-  ReplayStart: 10_000
+  ReplayStartSteps: 10_000
   BatchSize: 8
   SamplesPerInsert: 2
   SequenceSteps: 20
   SequencePeriod: 20
   BurnInSteps: 5
   LearningRate: 5e-4
-  TargetSteps: 8000
+  TargetEverySteps: 8000
   RNDUpdateProportion: 0.125
   BonusScaleMemory: 0.97
 vector: &small
   NumWorkers: 16
   RolloutSteps: 32
   ReplaySize: 100_000
-  ReplayStart: 2000
+  ReplayStartSteps: 2000
   BatchSize: 32
   SequenceSteps: 16
   SequencePeriod: 8
@@ -60,7 +60,7 @@ vector: &small
   ExtRewardDiscount: 0.99
   LearningRate: 2e-3
   NormalizeFeatures: true
-  TargetSteps: 2000
+  TargetEverySteps: 2000
   BonusScaleMemory: 0.6
   TotalSteps: 200_000
   EvalEverySteps: 20_000

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from rnd import losses
-from rnd.core import Core
-from rnd.engine import DeviceRollout
-from rnd.q_network import QNetwork, QValues, values_of
+from rnd.agents.core import Core
+from rnd.device_rollout import DeviceRollout
+from rnd.networks.q_network import QNetwork, QValues, values_of
 from rnd.q_targets import Returns, n_step_returns
 from rnd.rollout import Batch, Rollout
 from rnd.weights import copy_weights
@@ -26,7 +26,7 @@ class QSettings:
     return_steps: int
     huber_limit: float | None
     exploration: str
-    target_steps: int | None
+    target_every_steps: int | None
 
 
 class QAgent:
@@ -34,8 +34,8 @@ class QAgent:
 
     def __init__(self, core: Core[QNetwork], settings: QSettings) -> None:
         self.core, self.settings = core, settings
-        self.target = core.add_copy("target") if settings.target_steps else core.policy
-        self._term_weights = torch.tensor([*core.streams, 1.0, 0.0, 0.0]).to(core.engine.device)
+        self.target = core.add_copy("target") if settings.target_every_steps else core.policy
+        self._term_weights = torch.tensor([*core.streams_in_use, 1.0, 0.0, 0.0]).to(core.engine.device)
 
     def refresh_target(self) -> None:
         copy_weights(self.core.policy, self.target)

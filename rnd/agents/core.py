@@ -9,19 +9,21 @@ import torch
 from torch import Tensor, nn
 
 from rnd.bonus import RNDBonus
-from rnd.engine import DeviceRollout, Engine
+from rnd.device_rollout import DeviceRollout
+from rnd.engine import Engine
+from rnd.networks.trunk import Trunk
 from rnd.normalisers import RewardScaler, pool_statistics
 from rnd.optimisers import build_optimiser
 from rnd.rollout import Rollout
-from rnd.trunk import Trunk
 
 SCALED_REWARD_LIMIT = 10.0  # the first reward of a sparse task is many standard deviations large
+_BONUS_METRICS = ("loss/predictor", "loss/value_int", "value/explained_variance_int", "value/mean_int")
 Network = TypeVar("Network", bound=Trunk)
 
 
 @dataclass(frozen=True)
 class CoreSettings:
-    """The settings of the same names in docs/settings.md."""
+    """The settings of the same names in docs/settings.md, with `auto` decided."""
 
     ext_reward_discount: float
     int_reward_discount: float
@@ -69,16 +71,15 @@ class Core(Generic[Network]):
         pool_statistics(self.modules, engine.peers)
         self.parameters = [each for each in self.modules.parameters() if each.requires_grad]
         self.frozen_parameters = [each for each in self.modules.parameters() if not each.requires_grad]
-        engine.peers.follow(
-            list(self.modules.parameters())
-        )  # a seed's weights vary with the number of threads
+        # A seed's first weights vary with the number of threads.
+        engine.peers.follow(list(self.modules.parameters()))
         self.optimiser = build_optimiser(
             self.parameters, settings.optimizer, settings.optimizer_epsilon, engine.fused_adam
         )
         self._copies: list[str] = []
 
     @property
-    def streams(self) -> tuple[bool, bool]:
+    def streams_in_use(self) -> tuple[bool, bool]:
         """Whether the extrinsic and the intrinsic stream count.
 
         One without weight must not shape the shared layers through its value loss either.
@@ -165,8 +166,8 @@ class Core(Generic[Network]):
 
     def without_unused(self, metrics: dict[str, float]) -> dict[str, float]:
         """Without a bonus, `metrics` less those of the predictor and the intrinsic stream."""
-        unused = () if self.bonus is not None else ("_int", "/predictor")
-        return {name: value for name, value in metrics.items() if not name.endswith(unused)}
+        unused = () if self.bonus is not None else _BONUS_METRICS
+        return {name: value for name, value in metrics.items() if name not in unused}
 
     def state_dict(self) -> dict[str, Any]:
         # Of the optimiser only the moments: its options depend on the device and the version of torch.

@@ -1,6 +1,6 @@
 """Runners in processes of their own, each with its emulators and its copy of the policy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from environments.contract import EnvSpec
@@ -8,9 +8,9 @@ from training.actor import Actor
 from training.buffers import SharedModel
 from training.env_runner import ParallelEnvironmentRunner, join_states
 from training.pool import WorkerPool
-from util.child import Child, Children
+from training.team import Team
+from util.child import Children
 from util.config import Config
-from util.errors import RunFailed
 from util.shared import SharedArrays
 from util.signals import StopFlag
 
@@ -31,25 +31,8 @@ def local_runner(
     return ParallelEnvironmentRunner(config, spec, pool, actor, [slot], model, stop)
 
 
-class Runners:
+class Runners(Team):
     """Children that each have a `runner`, and `play_randomly` as it does, addressed as one runner."""
-
-    def __init__(self, children: Sequence[Child], stop: StopFlag) -> None:
-        self._children, self._stop = children, stop
-
-    def await_replies(self, patiently: bool = True) -> list[Any]:
-        """Unless `patiently`, a stop request ends the wait, and the children are of no more use."""
-        try:
-            return [child.reply(unless=None if patiently else self._stop) for child in self._children]
-        except RunFailed:
-            if not patiently:
-                self._stop.check()  # a Ctrl-C reaches an environment's own subprocesses too, and may break it
-            raise
-
-    def call(self, method: str, *arguments: Any, patiently: bool = True) -> list[Any]:
-        for child in self._children:
-            child.request(method, *arguments)
-        return self.await_replies(patiently)
 
     def reset(self, purpose: str) -> None:
         self.call("runner.reset", purpose)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rnd.layers import linear
+from rnd.networks.layers import linear
+from rnd.networks.trunk import Shapes, Trunk, TrunkSettings
 from rnd.q_targets import unrescale
-from rnd.trunk import Shapes, Trunk, TrunkSettings
 
 
 class QValues(NamedTuple):

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from rnd import losses
-from rnd.core import Core, Schedule
-from rnd.engine import DeviceRollout
-from rnd.policy import Policy, log_probs_of
+from rnd.agents.core import Core, Schedule
+from rnd.agents.streams import LOSS_TERMS, ActorCriticSettings, Streams
+from rnd.device_rollout import DeviceRollout
+from rnd.networks.policy import Policy, log_probs_of
 from rnd.rollout import Rollout, shuffled_minibatches
-from rnd.streams import LOSS_TERMS, ActorCriticSettings, Streams
 
 LAG_WEIGHT_LIMIT = 2.0  # keeps a rare action from dominating a minibatch
 _STEP_METRICS = (*LOSS_TERMS, "policy/kl", "policy/clip_fraction", "loss/predictor", "gradient_norm")

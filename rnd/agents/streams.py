@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rnd.core import Core
+from rnd.agents.core import Core
 from rnd.returns import explained_variance, generalised_advantages
 from rnd.rollout import Rollout
 
@@ -32,7 +32,7 @@ class Estimates(NamedTuple):
 class Streams:
     def __init__(self, core: Core, settings: ActorCriticSettings) -> None:
         self._core, self._settings = core, settings
-        values = (settings.value_coeff * counts for counts in core.streams)
+        values = (settings.value_coeff * counts for counts in core.streams_in_use)
         self.loss_weights = (1.0, *values, -settings.ppo_entropy_coeff)  # of LOSS_TERMS
 
     def estimate(self, rollout: Rollout, values: Tensor, bonuses: Tensor, int_coeff: float) -> Estimates:

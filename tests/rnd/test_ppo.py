@@ -9,7 +9,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rnd.engine import DeviceRollout, Engine
+from rnd.device_rollout import DeviceRollout
+from rnd.engine import Engine
 from rnd.frames import gather, stack_indices
 from rnd.rollout import shuffled_minibatches
 from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_core, make_rollout, update

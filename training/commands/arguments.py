@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import rnd
-from training import flags
+from training.commands import flags
 from training.settings import DEFAULT_PRESET, PRESETS
 from util.config import Config
 

@@ -1,6 +1,5 @@
 """R2D2's actors. Each process owns a slice of the environments and a network, and plays at its own pace."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
@@ -9,8 +8,9 @@ from environments.contract import EnvSpec
 from training.actor import Acting
 from training.buffers import SharedModel
 from training.env_runner import Collected
-from training.runners import Runners, local_runner
+from training.remote_runners import Runners, local_runner
 from training.runs.run import Played, Run
+from training.team import split_evenly
 from util.child import Child, Children
 from util.config import Config
 from util.devices import Device
@@ -98,12 +98,11 @@ def start_actors(
     learner: Child,
 ) -> tuple[Actors, str]:
     """Returns them, and the names of their devices."""
-    config, count = run.config, run.placement.env_processes
-    edges, started = [config.num_workers * number // count for number in range(count + 1)], []
-    for number, edge in enumerate(itertools.pairwise(edges)):
+    config, started = run.config, []
+    for number, envs in enumerate(split_evenly(config.num_workers, run.placement.env_processes)):
         device = in_turn(run.placement.actor, config.run_device, number)
         shared = (acting, config, run.spec, slots, model, run.stop)
-        started.append(children.start(f"actor {number}", ActorProcess, range(*edge), device, *shared))
+        started.append(children.start(f"actor {number}", ActorProcess, envs, device, *shared))
     actors = Actors(started, run.stop, model, config.policy_lag)
     actors.await_replies()
     return actors, ", ".join(sorted(set(actors.call("describe_device"))))

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from rnd import losses
-from rnd.core import Core, Schedule
-from rnd.engine import DeviceRollout
-from rnd.policy import Policy, log_probs_of
+from rnd.agents.core import Core, Schedule
+from rnd.agents.streams import LOSS_TERMS, ActorCriticSettings, Streams
+from rnd.device_rollout import DeviceRollout
+from rnd.networks.policy import Policy, log_probs_of
 from rnd.rollout import Rollout
-from rnd.streams import LOSS_TERMS, ActorCriticSettings, Streams
 from rnd.weights import copy_weights
 
 _STEP_METRICS = (*LOSS_TERMS, "loss/predictor", "gradient_norm")

@@ -2,9 +2,9 @@
 
 from environments.contract import EnvSpec
 from training.actor import Acting
-from training.networks import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
+from training.memory import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
 from training.q_learning.actor import ACTING
-from training.q_learning.actors import start_actors
+from training.q_learning.actor_processes import start_actors
 from training.q_learning.learner import DQNLearner, R2D2Learner
 from training.replay.geometry import Geometry
 from training.trainer import Lockstep
@@ -25,18 +25,18 @@ def check_replay(config: Config) -> None:
             f"ReplaySize {config.replay_size:,} is too small for rollouts and sequences of these sizes: it "
             f"must be at least {least:,}"
         )
-    if config.replay_start > config.replay_size:
+    if config.replay_start_steps > config.replay_size:
         raise BadInput(
-            f"ReplayStart {config.replay_start:,} is more than the ReplaySize of {config.replay_size:,}, so "
-            "learning would never start"
+            f"ReplayStartSteps {config.replay_start_steps:,} is more than the ReplaySize of "
+            f"{config.replay_size:,}, so learning would never start"
         )
     if config.sequence_period > config.sequence_steps:
         raise BadInput(
             f"SequencePeriod {config.sequence_period} is more than the SequenceSteps of "
             f"{config.sequence_steps}, so some steps would never be learned from"
         )
-    if config.non_greedy_target and config.exploration == "epsilon":
-        raise BadInput("NonGreedyTarget adapts the weight of sigma, so it needs Exploration td or variance")
+    if config.non_greedy_share and config.exploration == "epsilon":
+        raise BadInput("NonGreedyShare adapts the weight of sigma, so it needs Exploration td or variance")
 
 
 def dqn_bytes(acting: Acting, config: Config, spec: EnvSpec, placement: Placement) -> int:

@@ -13,12 +13,12 @@ class ExplorationSettings:
     """The settings of the same names in docs/settings.md."""
 
     exploration: str
-    replay_start: int
+    replay_start_steps: int
     epsilon_start: float
     epsilon_end: float
     epsilon_steps: int
     sigma_coeff: float
-    non_greedy_target: float | None
+    non_greedy_share: float | None
 
 
 class Exploration:
@@ -32,7 +32,7 @@ class Exploration:
 
     @property
     def epsilon(self) -> float:
-        settings, steps = self._settings, self.agent_steps - self._settings.replay_start
+        settings, steps = self._settings, self.agent_steps - self._settings.replay_start_steps
         if steps < 0:
             return 1.0
         if settings.exploration != "epsilon":
@@ -44,11 +44,11 @@ class Exploration:
     def sigma_coeff(self) -> float:
         if self._settings.exploration == "epsilon":
             return 0.0
-        return self._state["coeff"] if self._settings.non_greedy_target else self._settings.sigma_coeff
+        return self._state["coeff"] if self._settings.non_greedy_share else self._settings.sigma_coeff
 
     def count(self, steps: int, non_greedy: int) -> None:
         """Take in a rollout. Sigma's weight moves toward the target share of non-greedy actions."""
-        state, target, was_random = self._state, self._settings.non_greedy_target, self.epsilon == 1
+        state, target, was_random = self._state, self._settings.non_greedy_share, self.epsilon == 1
         state["agent_steps"] += steps
         if not target or was_random:
             return

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from rnd.a2c import A2CAgent
-from rnd.agent import PPOSettings, RNDPPOAgent
-from rnd.core import Schedule
-from rnd.streams import ActorCriticSettings
+from rnd.agents.a2c import A2CAgent
+from rnd.agents.core import Schedule
+from rnd.agents.ppo import PPOSettings, RNDPPOAgent
+from rnd.agents.streams import ActorCriticSettings
 from training.actor_critic.actor import ACTING
 from training.learner import Learner
 from training.trainer import Lockstep
@@ -18,9 +18,8 @@ class PPOLearner(Learner):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        correct = (
-            self._config.lag_correction and self._config.policy_lag > 0
-        )  # else it finds the same numbers
+        # At lag 0 the correction would only find the actor's numbers again.
+        correct = self._config.lag_correction and self._config.policy_lag > 0
         self._agent = RNDPPOAgent(self.core, self._config.section(PPOSettings, lag_correction=correct))
 
     def _learn(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnd.patches import Patchwork
+from rnd.networks.patches import Patchwork
 
 RELU_GAIN = math.sqrt(2)
 SMALLEST_IMAGE = 36  # the side that the three convolutions reduce to one pixel

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rnd.layers import linear
-from rnd.trunk import Shapes, Trunk, TrunkSettings
+from rnd.networks.layers import linear
+from rnd.networks.trunk import Shapes, Trunk, TrunkSettings
 
 
 class Prediction(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rnd.layers import Convolutions, linear
+from rnd.networks.layers import Convolutions, linear
+from rnd.networks.recurrence import unroll
 from rnd.normalisers import Standardiser
-from rnd.recurrence import unroll
 
 _STANDARDISED_SCALE = 0.5  # a sprite's pixels are rare, so they all stand at the clip of 5
 Shapes = Mapping[

@@ -9,8 +9,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import rnd
-from training import flags, launched
-from training.arguments import make_parser
+from training.commands import flags, launched
+from training.commands.arguments import make_parser
 from training.settings import Request
 from util.config_files import read_file
 from util.config_layers import read_layer
@@ -100,7 +100,7 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _examine(options: argparse.Namespace) -> None:
-    from training.doctor import examine
+    from training.commands.doctor import examine
 
     examine()
 

@@ -1,0 +1,1 @@
+"""What each algorithm does with its samples. `ppo` is the place to start."""
