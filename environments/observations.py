@@ -14,7 +14,7 @@ from util.errors import BadInput, RunFailed
 
 SMALLEST_PICTURE = 36  # pixels a side. Smaller ones are grids of symbols, which resizing would blur.
 MAX_VECTOR_SIZE = 65_536
-MAX_CHANNELS = 64
+MAX_CHANNELS = 36  # no more than the smallest side, since the bonus takes the shorter axis for the channels
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 

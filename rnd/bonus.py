@@ -89,6 +89,8 @@ class RNDBonus(nn.Module):
         block = torch.as_tensor(bonuses)
         if block.dim() != 2 or block.numel() == 0:
             raise ValueError(f"scale needs a [steps, environments] block, not {list(block.shape)}")
+        if not block.isfinite().all():
+            raise ValueError("the bonuses hold NaN or infinity, which would spoil the scale for good")
         return self.scaler(block)
 
     @torch.no_grad()

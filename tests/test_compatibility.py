@@ -9,23 +9,32 @@ import pytest
 import torch
 
 import rnd
-from tests.runs import DATA, GAME, lines, load, newest, train, updates
+from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
 from tests.runs import rnd as command
 from training.runs.identity import default_folder
-from training.settings import PRESETS
-from util.config import Config
+from training.settings import PRESETS, Request
+from util.config import Config, key_of
+from util.config_layers import ALIASES
 
 SURFACE = json.loads((DATA / "public-surface.json").read_text())
 
 
 def test_every_key_keeps_its_name_and_its_default():
-    assert Config().as_keys().items() >= SURFACE["defaults"].items()
+    assert {key_of(name): value for name, value in Config()} == SURFACE["defaults"]
+    assert ALIASES.items() >= SURFACE["aliases"].items()
     assert PRESETS.keys() >= {"montezuma", "paper", "montezuma-cpu", "vector", "minigrid"}
 
 
 def test_the_same_settings_find_the_same_folder():
     folder = default_folder(Config(env_name="ALE/Pong-v5", seed=3, learning_rate=2.5e-4, recurrent=True))
     assert folder == Path.cwd() / SURFACE["folder"]
+
+
+@pytest.mark.parametrize("preset", SURFACE["preset folders"])
+def test_a_preset_keeps_its_values_or_its_runs_would_start_again_in_other_folders(preset):
+    for algorithm, name in SURFACE["preset folders"][preset].items():
+        request = Request(preset, flags={"algorithm": algorithm})
+        assert default_folder(request.finalise(request.on_preset())).name == name
 
 
 @pytest.mark.parametrize(
@@ -35,7 +44,8 @@ def test_the_same_settings_find_the_same_folder():
         (rnd.RNDBonus, ["observation_shape", "features", "discount", "scale_memory", "outputs"]),
         (rnd.RNDBonus.forward, ["self", "observations"]),
         (rnd.RNDBonus.update_statistics, ["self", "observations"]),
-        (rnd.RNDBonus.loss, ["self", "observations"]),
+        (rnd.RNDBonus.loss, ["self", "observations", "targets"]),
+        (rnd.RNDBonus.score, ["self", "observations"]),
         (rnd.RNDBonus.scale, ["self", "bonuses"]),
     ],
 )
@@ -59,17 +69,26 @@ def test_eval_and_report_keep_their_flags_and_fields_and_open_a_run_of_format_1(
     assert Path("out/results.csv").read_text().startswith(",".join(SURFACE["results.csv"]))
 
 
-@pytest.mark.parametrize("name", ["montezuma-torch-2.13-cpu", "cartpole-torch-2.9-xla"])
-def test_a_run_of_format_1_resumes_whole(name):
+@pytest.mark.parametrize("name", sorted(each.name for each in DATA.glob("format-1/*/")))
+def test_a_run_of_format_1_resumes_whole(name, capsys):
     """Beside each frozen run lies what its next update logged when it was frozen."""
     frozen = DATA / "format-1" / name
     shutil.copytree(frozen, "run")
-    train({"state_dict": "run", "num_epochs": 3, "optim_device": "cpu", "run_device": "cpu"})
-    assert updates("run") == [1, 2, 3]
+    last = updates("run")[-1] + 1
+    train({"state_dict": "run", "num_epochs": last, "optim_device": "cpu", "run_device": "cpu"})
+    assert updates("run") == list(range(1, last + 1))
+    assert "refill" not in capsys.readouterr().out
     for record in ("metrics.jsonl", "episodes.jsonl"):
         assert Path("run", record).read_bytes().startswith((frozen / record).read_bytes())
+    before, after = lines("run")[-2:]
+    assert after.keys() >= {key for key in before if "xla" not in key}
     expected = json.loads(frozen.with_name(f"{name}.next.json").read_text())
-    assert {key: lines("run")[2][key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-5)
+    assert {key: after[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-5)
+
+
+def test_evaluations_keep_their_fields():
+    folder = train(TOY, num_epochs=1, eval_every_steps=1, eval_episodes=2)
+    assert lines(folder, "evaluations.jsonl")[0].keys() >= set(SURFACE["evaluations"])
 
 
 def test_a_checkpoint_of_format_1_resumes_on_its_own():

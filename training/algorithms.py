@@ -23,6 +23,7 @@ class Algorithm(NamedTuple):
     memory_bytes: Callable[[Acting, Config, EnvSpec, Placement], int]
     scales_out: bool = False  # over the ranks of torchrun
     on_xla: tuple[str, ...] = ("learner", "actor")
+    many_actors: bool = False  # one in each of the EnvProcesses
     check: Callable[[Config], None] = lambda config: None  # refuses settings that do not go together
 
 
@@ -32,6 +33,11 @@ ALGORITHMS = {
     "a3c": Algorithm(run_hogwild, ACTING, hogwild_bytes, on_xla=()),
     "dqn": Algorithm(partial(run_rnd_trainer, parts=DQN), DQN.acting, dqn_bytes, check=check_replay),
     "r2d2": Algorithm(
-        partial(run_rnd_trainer, parts=R2D2), R2D2.acting, r2d2_bytes, on_xla=("learner",), check=check_replay
+        partial(run_rnd_trainer, parts=R2D2),
+        R2D2.acting,
+        r2d2_bytes,
+        on_xla=("learner",),
+        many_actors=True,
+        check=check_replay,
     ),
 }

@@ -55,7 +55,26 @@ class Request:
         config = Config(**{name: value for name, value in config if config.uses(name)})
         if not config.ext_coeff and not (config.int_coeff and config.bonus == "rnd"):
             raise BadInput("ExtCoeff is 0 and the bonus is off, which leaves nothing to learn from")
+        if not config.ext_coeff and config.int_coeff_fade:
+            note("IntCoeffFade is left out: with ExtCoeff 0, the bonus is all that there is to learn from")
+            config = config.replace(int_coeff_fade=None)
+        for name, need in _idle_settings(config).items():
+            if name in self.flags:
+                note(f"{key_of(name)} has no effect without {need}")
         return _round_batch_size(config) if config.uses("ppo_passes") else config
+
+
+def _idle_settings(config: Config) -> dict[str, str]:
+    """The settings that another one switches off, each with what it needs."""
+    by_epsilon = config.exploration == "epsilon"
+    needs = [
+        (config.recurrent, "Recurrent", ["recurrent_cell"]),
+        (config.policy_lag, "PolicyLag 1", ["lag_correction"]),
+        (config.use_sticky_action, "UseStickyAction", ["sticky_action_prob"]),
+        (by_epsilon, "Exploration epsilon", ["epsilon_start", "epsilon_end", "epsilon_steps"]),
+        (not by_epsilon, "Exploration td or variance", ["sigma_coeff"]),
+    ]
+    return {name: need for is_met, need, names in needs if not is_met for name in names}
 
 
 def _algorithm_layers(algorithm: str, preset: str) -> list[Layer]:
@@ -66,8 +85,8 @@ def _algorithm_layers(algorithm: str, preset: str) -> list[Layer]:
 
 
 def stored_config(settings: dict, place: str = "the checkpoint") -> Config:
-    """The settings of a checkpoint, without what belonged to the machine that wrote it."""
-    local = {name.replace("_", "") for name in (*names_in(DEVICES), *_PATHS)}
+    """The settings of a checkpoint, without its devices and paths, and without a debugger's InProcess."""
+    local = {name.replace("_", "") for name in (*names_in(DEVICES), *_PATHS, "in_process")}
     portable = {key: value for key, value in settings.items() if key.lower() not in local}
     return combine(read_layer(entries_of(portable, place)))
 

@@ -39,7 +39,9 @@ class Config(LearningSettings):
     )
     shard_learner: Truth = key(DEVICES, True, "XLA: split each minibatch over all the chips, by SPMD.")
     xla_cache_dir: OptionalPath = key(
-        DEVICES, None, "A folder that keeps XLA's compiled programs between starts."
+        DEVICES,
+        None,
+        "A folder for XLA's compiled programs. torch-xla 2.9 writes them, but cannot load them.",
     )
 
     deterministic: Truth = key(PROCESSES, False, "Use deterministic GPU kernels. The CPU's always are.")

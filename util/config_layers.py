@@ -66,6 +66,8 @@ def read_layer(entries: Iterable[Entry]) -> Layer:
     if len(budgets) == 2:
         raise BadInput(f"{seen['total_steps'].place}: NumEpochs and TotalSteps are both a budget; give one")
     layer = {name: value for name, value in layer.items() if name not in _BUDGETS or value is not None}
+    if "eval_episodes" in layer:  # or an earlier layer's EvalFrames would win
+        layer.setdefault("eval_frames", None)
     return layer | {_BUDGETS[name]: None for name in budgets}
 
 

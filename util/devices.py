@@ -1,6 +1,7 @@
 """A device as the process that computes on it sees it: the CPU, a GPU, or a TPU through XLA."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,10 @@ from util import xla
 from util.config import Config
 from util.errors import RunFailed
 from util.machine import keep_freed_memory
+from util.signals import keeping_handlers
+
+# Only torch's own allocator has an exception for it. The driver, cuBLAS and XLA each have their words.
+_OUT_OF_MEMORY = re.compile("out of memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|Attempting to (allocate|reserve)")
 
 
 class Device:
@@ -23,7 +28,8 @@ class Device:
         self.threads = threads
         self._staging: dict[tuple, torch.Tensor] | None = None
         if self.is_xla:
-            self.torch, hardware = xla.open_device(config.xla_cache_dir, config.shard_learner)
+            with keeping_handlers():  # libtpu installs one of its own, which ends the process
+                self.torch, hardware = xla.open_device(config.xla_cache_dir, config.shard_learner)
             self.description = f"xla ({hardware})"
         elif self.is_cpu:
             self.torch, self.description = torch.device(name), name
@@ -73,7 +79,7 @@ def _set_up_cuda(name: str, deterministic: bool) -> None:
 def explaining_out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+    except (RuntimeError, ValueError) as error:  # XLA's compiler raises the second
+        if _OUT_OF_MEMORY.search(str(error)):
             raise RunFailed(f"the device ran out of memory. {remedy}. ({str(error)[:300]})") from error
         raise

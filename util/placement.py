@@ -27,9 +27,10 @@ class Placement:
     envs: range  # this rank's environments
 
 
-def place(config: Config, sees_images: bool, rank: Rank) -> Placement:
+def place(config: Config, sees_images: bool, rank: Rank, many_actors: bool = False) -> Placement:
+    """With `many_actors`, auto acts on the CPU: each environment process would open a context on a GPU."""
     learner = _resolve(config, "optim_device", rank)
-    actor = _resolve(config, "run_device", rank)
+    actor = "cpu" if many_actors and config.run_device == "auto" else _resolve(config, "run_device", rank)
     if rank.count > 1 and "xla" in (learner, actor):
         raise BadInput("XLA does not run under torchrun. Start one process: its learner uses all the chips")
     if rank.local_count > 1 and ":" in config.optim_device:

@@ -77,6 +77,17 @@ def unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def keeping_handlers() -> Iterator[None]:
+    """Install Python's handlers of the stop signals again after the block, where a library may take them."""
+    before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    yield
+    for number, handler in before.items():
+        if callable(handler):
+            signal.signal(number, handler)
+            signal.siginterrupt(number, False)
+
+
 def _install(handler: Callable[[int, object], None]) -> dict[int, Any]:
     """Returns the handlers before."""
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN

@@ -108,7 +108,8 @@ class Core(Generic[Network]):
         raw, features = on_device.score_all(self.bonus)
         raw = self.engine.peers.join(raw)
         limit = self.settings.bonus_limit
-        scaled = self.bonus.scale(raw.clamp(max=limit * raw.median()) if limit else raw)
+        # Past the check of `scale`: a NaN should reach the metrics, where the learner explains it.
+        scaled = self.bonus.scaler(raw.clamp(max=limit * raw.median()) if limit else raw)
         metrics = {"bonus/raw": raw.mean().item(), "bonus/scaled": scaled.mean().item()}
         return Novelty(self.engine.peers.own(scaled), features, metrics)
 

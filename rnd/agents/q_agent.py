@@ -9,7 +9,7 @@ from rnd import losses
 from rnd.agents.core import Core
 from rnd.device_rollout import DeviceRollout
 from rnd.networks.q_network import QNetwork, QValues, values_of
-from rnd.q_targets import Returns, n_step_returns
+from rnd.q_targets import Returns, n_step_returns, unrescale
 from rnd.rollout import Batch, Rollout
 from rnd.weights import copy_weights
 
@@ -97,7 +97,8 @@ class QAgent:
             sigmas = online.sigmas.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
             sigma_loss = losses.sigma_error(sigmas, combined, squared=settings.exploration == "variance")
         fitted = torch.stack([*losses.huber(errors, settings.huber_limit).unbind(-1), sigma_loss])
-        terms = torch.cat([fitted * weights, values.detach().movedim(-1, 0)]).sum((1, 2))
+        plain = unrescale(values.detach()) if policy.rescaled else values.detach()
+        terms = torch.cat([fitted * weights, plain.movedim(-1, 0)]).sum((1, 2))
         return terms / len(window.weights), combined.abs()
 
     def _predict(self, window: "_Window", states: Tensor, reach: Tensor) -> tuple[QValues, Tensor]:

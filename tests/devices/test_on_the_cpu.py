@@ -1,5 +1,7 @@
 """As much of the accelerators' logic as a CPU can run."""
 
+import ctypes
+import signal
 from importlib import metadata
 
 import pytest
@@ -50,6 +52,29 @@ def test_each_rank_of_a_machine_takes_its_own_gpu():
     ]:
         with pytest.raises(BadInput, match=cause):
             place(Config(**settings), True, rank)
+
+
+@pytest.mark.usefixtures("two_gpus")
+def test_the_actors_of_r2d2_leave_the_gpus_alone_unless_asked(capsys):
+    train(under("r2d2", TOY, run_device="auto", num_epochs=1))
+    assert "actor on cpu" in capsys.readouterr().out
+    assert place(Config(run_device="cuda"), True, Rank(), many_actors=True).actor == "cuda:0"
+
+
+def test_a_stop_signal_is_still_handled_after_xla_has_taken_it(monkeypatch):
+    def open_as_libtpu_does(*_):
+        ctypes.CDLL(None).signal(signal.SIGTERM, ctypes.c_void_p(signal.SIG_IGN))
+        return torch.device("cpu"), "TPU"
+
+    monkeypatch.setattr(xla, "open_device", open_as_libtpu_does)
+    received = []
+    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        Device("xla", Config(), threads=1)
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert received == [signal.SIGTERM]
 
 
 @pytest.mark.usefixtures("two_gpus")
@@ -125,6 +150,8 @@ def test_bfloat16_stays_close_to_float32():
     [
         (RNDPPOAgent, "update", torch.OutOfMemoryError("CUDA out of memory"), "BatchSize"),
         (RNDPPOAgent, "update", RuntimeError("RESOURCE_EXHAUSTED: hbm"), "BatchSize"),
+        (RNDPPOAgent, "update", ValueError("Ran out of memory in memory space hbm"), "BatchSize"),
+        (RNDPPOAgent, "update", RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "BatchSize"),
         (Policy, "forward", torch.OutOfMemoryError("CUDA out of memory"), "NumWorkers"),
     ],
 )

@@ -66,7 +66,7 @@ def test_all_else_becomes_one_vector(space, observation, vector):
         (Box(0, 1, (40, 50)), np.full((40, 50), 255.0), "spans 255 to 255"),
         (spaces.Text(3), "abc", "nothing that the agent can see"),
         (spaces.Sequence(spaces.Discrete(2)), (), "Sequence space"),
-        (spaces.Discrete(10**9), 0, "limits are 64 and 65,536"),
+        (spaces.Discrete(10**9), 0, "limits are 36 and 65,536"),
     ],
 )
 def test_what_cannot_be_read_is_named(space, observation, message):

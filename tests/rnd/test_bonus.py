@@ -7,6 +7,8 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import rnd
+from environments.observations import MAX_CHANNELS
+from rnd.networks.layers import SMALLEST_IMAGE
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +98,7 @@ def test_the_state_dict_holds_the_statistics_too():
         (lambda: rnd.RNDBonus({"a": (1,), "b": (2,)})({"a": torch.zeros(1)}), "parts"),
         (lambda: rnd.RNDBonus((3,)).scale(torch.zeros(5)), "steps, environments"),
         (lambda: rnd.RNDBonus((3,)).update_statistics(torch.full((2, 3), torch.nan)), "NaN"),
+        (lambda: rnd.RNDBonus((3,)).scale(torch.tensor([[1, torch.inf]])), "NaN or infinity"),
         (lambda: rnd.RNDBonus((0,)), "positive"),
         (lambda: rnd.RNDBonus((3,), outputs=0), "outputs"),
         (lambda: rnd.RNDBonus((3,), discount=2), "discount"),
@@ -104,3 +107,8 @@ def test_the_state_dict_holds_the_statistics_too():
 def test_misuse_is_named(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse()
+
+
+def test_the_most_channels_on_the_smallest_frame_are_still_taken_for_channels():
+    bonus = rnd.RNDBonus((MAX_CHANNELS, 50, SMALLEST_IMAGE), 4)
+    assert bonus.target.encoders[0].shape == (MAX_CHANNELS, 50, SMALLEST_IMAGE)

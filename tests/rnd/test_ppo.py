@@ -238,3 +238,10 @@ def test_a_pass_visits_each_sample_once(whole_sequences):
     assert sorted(visited) == list(range(T * N)) != visited
     assert [each.shape for each in minibatches] == [(T, 2) if whole_sequences else (1, 12)] * 2
     assert all((each.diff(dim=0) == N).all() for each in minibatches)
+
+
+def test_weights_that_are_added_get_gradients_of_their_own():
+    biases = torch.nn.ParameterList([torch.zeros(2), torch.zeros(2)])
+    engine, samples = Engine(torch.device("cpu"), piece_size=1), torch.arange(3).view(1, 3)
+    engine.set_gradients(biases, lambda _: biases[0] + biases[1], torch.tensor([1.0, 2]), samples)
+    assert [each.grad.tolist() for each in biases] == [[3, 6], [3, 6]]

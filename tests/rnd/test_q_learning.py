@@ -211,3 +211,16 @@ def test_sigmas_weight_moves_toward_the_target_share_and_has_a_floor():
         seen.append(exploration.sigma_coeff)
     assert seen == pytest.approx([0.02, 0.02, 0.03, 0.01, 0.01, 0.02])
     assert exploration.epsilon == 0
+
+
+def test_the_logged_q_values_are_not_rescaled():
+    agent = make_q_agent(SEQUENCES, recurrent=True)
+    predict = agent._predict
+
+    def predict_eight(*arguments):
+        online, best = predict(*arguments)
+        return online._replace(streams=online.streams * 0 + 2.008), best
+
+    agent._predict = predict_eight
+    metrics, _ = agent.learn(make_batch(agent.core.policy.memory_size), 1e-3, torch.Generator())
+    assert metrics[STEP_METRICS.index("value/mean_ext")] == pytest.approx(8)

@@ -68,6 +68,16 @@ def test_without_snapshots_the_episodes_restart_and_the_run_says_so(capsys):
     assert [each["agent_steps"] for each in episodes if each["env"] == 0] == [9, 18, 24 + 9, 24 + 18]
 
 
+def test_a_new_budget_under_a_schedule_is_pointed_out(capsys):
+    train(TOY, num_epochs=2)
+    train(TOY, num_epochs=3)
+    for budget in (2, 2):
+        train(TOY, num_epochs=budget, decay_learning_rate=True, run_dir="decaying")
+    assert "schedule" not in capsys.readouterr().out
+    train(TOY, num_epochs=3, decay_learning_rate=True, run_dir="decaying")
+    assert "jumps to its new schedule: DecayLearningRate" in capsys.readouterr().out
+
+
 def test_a_finished_run_is_left_as_it_is(capsys):
     before = contents(train(TOY) / "checkpoints"), lines("run")
     assert (contents(train(TOY, num_epochs=3) / "checkpoints"), lines("run")) == before
@@ -246,6 +256,7 @@ def test_a_checkpoint_alone_starts_its_logs_empty_and_may_change_how_it_learns(c
     ("change", "message"),
     [
         ({"env_name": "Pong"}, "EnvName is MontezumaRevengeNoFrameskip-v4 there and PongNoFrameskip-v4 here"),
+        ({"frame_skip": 2}, "FrameSkip is 4 there and 2 here"),
         ({"image_width": 84}, "ImageWidth is 44 there and 84 here"),
     ],
 )

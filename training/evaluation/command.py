@@ -30,7 +30,7 @@ from util.placement import find_device
 def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> dict[str, Any]:
     """Play the checkpoint at `path`, with `settings` from the flags, and return the JSON's object."""
     checkpoint = load_source(_best_of(path) if best else path).checkpoint
-    defaults = {name: getattr(Config(), name) for name in (*names_in(EVALUATION), "in_process")}
+    defaults = {name: getattr(Config(), name) for name in names_in(EVALUATION)}
     config = stored_config(checkpoint["settings"]).replace(**defaults | settings)
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
     spec, _ = probe_environment(config)
@@ -78,5 +78,8 @@ def _best_of(path: Path) -> Path:
         raise BadInput(f"--best picks from a run folder, and {path} is a file")
     store = CheckpointFolder(path.parent if path.name == "checkpoints" else path)
     if store.newest_first() and not store.best.exists():
-        raise BadInput(f"{path} has no best checkpoint yet: no episode had ended when it was last saved")
+        raise BadInput(
+            f"{path} has no best checkpoint yet. That takes an evaluation in a run with EvalEverySteps, and "
+            "otherwise a save after an episode has ended. Without --best, the newest plays"
+        )
     return store.best if store.best.exists() else path

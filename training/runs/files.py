@@ -15,7 +15,7 @@ from training.runs.room_map import RoomMap
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
 from util.config import Config
-from util.errors import RunFailed
+from util.errors import BadInput
 from util.files import write_atomically
 from util.metrics import Logs
 
@@ -91,6 +91,6 @@ def load_newest(folder: Path) -> Checkpoint | None:
     store = CheckpointFolder(folder)
     saved, damaged = store.load_newest()
     if damaged and saved is None:
-        raise RunFailed(next(iter(damaged.values())))
+        raise BadInput(next(iter(damaged.values())))
     store.tidy(damaged)
     return saved

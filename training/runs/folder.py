@@ -75,6 +75,7 @@ def _prepare(folder: Path, config: Config, spec: EnvSpec, source: Source | None)
         )
     if start:
         check_environment(start, config, spec)
+        _note_moved_schedules(start, config)
 
     save_path = config.save_path
     for path in _foreign_files(folder) + (
@@ -99,6 +100,18 @@ def _prepare(folder: Path, config: Config, spec: EnvSpec, source: Source | None)
         folder / "config.yaml", yaml.safe_dump(resolved, sort_keys=False, width=math.inf).encode()
     )
     return True
+
+
+def _note_moved_schedules(start: Checkpoint, config: Config) -> None:
+    before, done = stored_config(start["settings"]), start["progress"]
+    budgets = {each.last_update(done["update"], done["agent_steps"]) for each in (before, config)}
+    schedules = {
+        "DecayLearningRate": config.decay_learning_rate,
+        "IntCoeffFade": config.int_coeff_fade and config.bonus != "none",
+        "ImportanceEnd": config.uses("importance_end") and config.importance_start != config.importance_end,
+    }
+    if done["update"] and len(budgets) > 1 and (names := [key for key, on in schedules.items() if on]):
+        note(f"the budget has changed, so what follows it jumps to its new schedule: {', '.join(names)}")
 
 
 def _branch(folder: Path, source: Source) -> Checkpoint:

@@ -15,9 +15,9 @@ from util.config_learning import LEARNING_GROUPS
 from util.errors import BadInput
 from util.metrics import RECORDS
 
-# A checkpoint's networks are of no use under other values of these.
+# A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (
-    *("env_name", "image_height", "image_width", "frame_stack"),
+    *("env_name", "image_height", "image_width", "frame_stack", "frame_skip"),
     *("algorithm", "bonus", "recurrent", "recurrent_cell", "hidden_size"),
     *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
     *("optimizer", "rescale_values", "exploration"),
@@ -27,7 +27,8 @@ NETWORK_SETTINGS = (
 def learning_settings(config: Config) -> dict[str, Any]:
     settings = {name: getattr(config, name) for name in names_in(*LEARNING_GROUPS)}
     rom = find_rom(config.env_name)
-    return settings | {"env_name": usual_id(rom) if rom else config.env_name}
+    env_name = usual_id(rom) if rom else config.env_name
+    return settings | {"env_name": env_name, "clip_grad_norm": config.clip_grad_norm or None}
 
 
 def differences(

@@ -32,9 +32,10 @@ def train(request: Request, stop: StopFlag) -> Path:
         config, source = agree_on_settings(request, ranks)
         with ranks.together():
             _check_ranks(config, ranks.rank.count)
-            ALGORITHMS[config.algorithm].check(config)
+            algorithm = ALGORITHMS[config.algorithm]
+            algorithm.check(config)
             spec, worker_bytes = probe_environment(config)
-            placement = place(config, "image" in spec.shapes, ranks.rank)
+            placement = place(config, "image" in spec.shapes, ranks.rank, algorithm.many_actors)
             _check_xla(config, placement)
             memory = _check_memory(config, spec, placement, worker_bytes)
         check_machines(config, spec, placement, ranks)
