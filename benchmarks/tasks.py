@@ -120,10 +120,10 @@ TASKS = {
         seeds=1,
         arms={
             "random play": _learner("dqn", 40_000, replay_start_steps=50_000),  # it never starts to learn
-            "A2C": _learner("a2c", 300_000),
+            "A2C": _learner("a2c", 200_000),
             "A3C": _learner("a3c", 300_000),
-            "DQN": _learner("dqn", 150_000),
-            "R2D2": _learner("r2d2", 1_000_000),
+            "DQN": _learner("dqn", 120_000),
+            "R2D2": _learner("r2d2", 640_000),
         },
         measure="score",
         of_episode=_score,
