@@ -113,7 +113,7 @@ def test_a_terminal_gets_progress_bars():
         ),
         (["--algorithm", "dqn", "--replay-size", "1e9"], "GB. Lower ReplaySize"),
         (["--algorithm", "dqn", "--replay-size", "4e4"], "learning would never start"),
-        (["--algorithm", "dqn", "--non-greedy-target", "0.1"], "needs Exploration td or variance"),
+        (["--algorithm", "dqn", "--non-greedy-share", "0.1"], "needs Exploration td or variance"),
         (["--algorithm", "r2d2", "--replay-size", "100"], "must be at least 21,056"),
         (["--algorithm", "r2d2", "--sequence-steps", "20"], "some steps would never be learned from"),
         (["--bonus", "none", "--ext-coeff", "0"], "nothing to learn from"),
