@@ -21,7 +21,7 @@ from util.config import Config
 from util.machine import available_cores
 
 _DATA = harness.RESULTS / "learning.csv"
-_COLUMNS = 4
+_COLUMNS = 5
 Arm = tuple[str, str]  # the task's name, and the arm's
 
 
@@ -77,7 +77,7 @@ def _renew_data(results: dict[Arm, list[Result]]) -> list[list[str]]:
 def _draw(rows: list[list[str]]) -> None:
     names = list(dict.fromkeys(row[0] for row in rows))
     lines = -(-len(names) // _COLUMNS)
-    figure = Figure(figsize=(14, 3.3 * lines), layout="constrained")
+    figure = Figure(figsize=(3.3 * _COLUMNS, 3.3 * lines), layout="constrained")
     for number, name in enumerate(names, start=1):
         axes, task = figure.add_subplot(lines, _COLUMNS, number), TASKS[name]
         own = (row for row in rows if row[0] == name)
