@@ -1,6 +1,9 @@
 """An Atari game on the bare emulator, preprocessed as in the RND paper."""
 
+import io
 import json
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,14 +27,10 @@ class AtariEnv:
 
     def __init__(self, rom: str, settings: EnvSettings) -> None:
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        path = roms.get_rom_path(rom)
-        # The emulator ends the whole process when it is given a ROM that it cannot run.
-        if path is None or ALEInterface.isSupportedROM(path) is None:
-            raise BadInput("the emulator cannot run this game for a single player")
         self.ale = ALEInterface()
         self.ale.setFloat("repeat_action_probability", 0.0)
         self.ale.setInt("random_seed", 0)
-        self.ale.loadROM(path)
+        self.ale.loadROM(_rom_path(rom))
         self._actions = self.ale.getMinimalActionSet()
         self._stickiness = settings.sticky_action_prob if settings.use_sticky_action else 0.0
         self._rom, self._room_address = rom, ROOM_ADDRESSES.get(rom)
@@ -102,3 +101,15 @@ class AtariEnv:
 
     def close(self) -> None:
         """The emulator holds nothing but memory."""
+
+
+def _rom_path(rom: str) -> Path:
+    try:
+        with redirect_stdout(io.StringIO()):  # with ALE_ROMS_DIR set, it prints a line for every emulator
+            path = roms.get_rom_path(rom)
+    except OSError as error:
+        raise BadInput(f"cannot load the ROM, from ALE_ROMS_DIR or else from ale-py: {error}") from error
+    # The emulator ends the whole process when it is given a ROM that it cannot run.
+    if path is None or ALEInterface.isSupportedROM(path) is None:
+        raise BadInput("the emulator cannot run this game for a single player")
+    return path

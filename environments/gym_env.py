@@ -3,6 +3,7 @@
 import difflib
 import math
 import os
+import re
 from typing import Any
 
 import gymnasium
@@ -16,6 +17,8 @@ from environments.user_modules import import_user_module
 from util.errors import BadInput
 
 MAX_ACTIONS = 10_000
+_RESET_API = "reset(seed=None, options=None) must return (observation, info), as Gymnasium's API has it"
+_STEP_API = "step() must return (observation, reward, terminated, truncated, info)"
 
 
 class GymEnv:
@@ -36,15 +39,25 @@ class GymEnv:
         self.spec = EnvSpec(self._read.shapes, len(self._actions), 1, tuple(self._read.notes))
 
     def reset(self, seed: int | None = None) -> Frame:
-        result = self._env.reset(seed=seed)
+        try:
+            result = self._env.reset(seed=seed)
+        except TypeError as error:
+            if re.search("unexpected keyword argument '(seed|options)'", str(error)):
+                raise BadInput(f"{error}. {_RESET_API}") from error
+            raise
         if not (isinstance(result, tuple) and len(result) == 2):
-            raise BadInput("reset() must return (observation, info), as Gymnasium's API has it")
+            raise BadInput(_RESET_API)
         return self._read(result[0])
 
     def step(self, action: int) -> Step:
-        result = self._env.step(self._actions[action])
+        try:
+            result = self._env.step(self._actions[action])
+        except ValueError as error:
+            if "(expected 5, got 4)" in str(error):  # Gymnasium's TimeLimit unpacks the result before us
+                raise BadInput(_STEP_API) from error
+            raise
         if len(result) != 5:
-            raise BadInput("step() must return (observation, reward, terminated, truncated, info)")
+            raise BadInput(_STEP_API)
         observation, reward, terminated, truncated, _ = result
         reward = reward if isinstance(reward, int | float) else np.asarray(reward).item()
         self._frame = self._read(observation)
@@ -97,6 +110,10 @@ def _make(env_name: str, **options: Any) -> gymnasium.Env:
         ) from error
     except (gymnasium.error.Error, ImportError) as error:
         raise BadInput(str(error)) from error
+    except TypeError as error:
+        if "gymnasium.Env" in str(error):  # its class is of the old Gym, or of neither
+            raise BadInput(str(error)) from error
+        raise
 
 
 def _list_actions(space: spaces.Space) -> list[Any]:

@@ -1,4 +1,5 @@
 import itertools
+import shutil
 import subprocess
 import sys
 
@@ -6,12 +7,14 @@ import cv2
 import gymnasium
 import numpy as np
 import pytest
+from ale_py import roms
 from gymnasium.wrappers import AtariPreprocessing
 
 from environments.atari_ids import find_rom, games, usual_id
 from environments.shrinking import Shrinker
 from tests.environments.builders import make
 from tests.runs import ENVIRONMENT
+from util.errors import BadInput
 
 
 def random_actions(env, count, seed=0):
@@ -164,3 +167,12 @@ def test_a_worker_needs_no_torch():
     modules = "training.commands.cli, environments.worker, training.replay.server, util.child"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT).returncode == 0
+
+
+def test_a_folder_of_roms_is_used_in_silence_and_named_when_it_lacks_the_game(monkeypatch, tmp_path, capsys):
+    shutil.copy(roms.get_rom_path("pong"), tmp_path)
+    monkeypatch.setenv("ALE_ROMS_DIR", str(tmp_path))
+    assert make("Pong").spec.actions == 6
+    assert capsys.readouterr().out == ""
+    with pytest.raises(BadInput, match=r"ALE_ROMS_DIR.*breakout\.bin"):
+        make("Breakout")

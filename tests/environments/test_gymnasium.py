@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -98,3 +99,36 @@ def test_minigrid_leaves_its_mission_out():
     spec = make("minigrid:MiniGrid-KeyCorridorS3R2-v0").spec
     assert spec.shapes == {"vector": (4 + 7 * 7 * 3,)}
     assert spec.notes == ("observation['mission'] is text, and the agent does not see it",)
+
+
+def begin(self, seed=None, options=None):
+    return 0, {}
+
+
+@pytest.mark.parametrize("time_limit", [None, 9])
+@pytest.mark.parametrize(
+    ("base", "methods", "error", "words"),
+    [
+        (object, {}, BadInput, "must inherit from the gymnasium.Env class"),
+        (gymnasium.Env, {"reset": lambda self: 0}, BadInput, r"must return \(observation, info\)"),
+        (gymnasium.Env, {"reset": lambda self, **_: 0}, BadInput, r"must return \(observation, info\)"),
+        (gymnasium.Env, {"step": lambda self, _: (0, 0, False, {})}, BadInput, "terminated, truncated"),
+        (gymnasium.Env, {"step": lambda self, _: int("own")}, ValueError, "invalid literal"),
+        (gymnasium.Env, {"reset": lambda self, **_: len(0)}, TypeError, "has no len"),
+    ],
+)
+def test_the_old_api_is_named_and_other_errors_stay_the_environments_own(
+    monkeypatch, time_limit, base, methods, error, words
+):
+    parts = dict.fromkeys(["observation_space", "action_space"], spaces.Discrete(2)) | {"reset": begin}
+    kind = type("Old", (base,), parts | methods)
+    spec = gymnasium.envs.registration.EnvSpec("Old-v0", kind, max_episode_steps=time_limit)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+
+    def play():
+        env = make(spec.id)
+        env.reset(seed=0)
+        env.step(0)
+
+    with pytest.raises(error, match=words):
+        play()
