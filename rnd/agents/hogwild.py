@@ -45,13 +45,16 @@ class SharedOptimiser(optim.Optimizer):
 
 
 class WorkerStatistics:
-    """Holds the normalisers of `network` still, and sets aside what they would have learned."""
+    """Holds the normalisers of `network` still, and sets aside what they would have learned.
+
+    Warm-up gives rewards no scale, so until the first merge each worker also goes by its own.
+    """
 
     def __init__(self, network: nn.Module) -> None:
         self._normalisers = _normalisers(network)
         self._increments = [Moments(each.moments.mean.shape) for each in self._normalisers]
         for normaliser, increment in zip(self._normalisers, self._increments, strict=True):
-            normaliser.moments.divert = partial(_add, increment)
+            normaliser.moments.divert = partial(_add, [increment])
 
     def take_increments(self) -> Statistics:
         states = [each.state_dict() for each in self._increments]
@@ -60,10 +63,13 @@ class WorkerStatistics:
         return states
 
     def load(self, statistics: Statistics) -> None:
-        for normaliser, state in zip(self._normalisers, statistics, strict=True):
+        for normaliser, increment, state in zip(self._normalisers, self._increments, statistics, strict=True):
             normaliser.moments.load_state_dict(state)
             if isinstance(normaliser, Standardiser):
                 normaliser.refresh()
+            else:
+                own = [] if state["count"] else [normaliser.moments]
+                normaliser.moments.divert = partial(_add, [increment, *own])
 
 
 def merge_increments(network: nn.Module, increments: Sequence[Statistics]) -> None:
@@ -85,5 +91,6 @@ def _normalisers(network: nn.Module) -> list[Standardiser | RewardScaler]:
     return [each for each in network.modules() if isinstance(each, Standardiser | RewardScaler)]
 
 
-def _add(total: Moments, batch: Moments) -> None:
-    total.merge(batch.count, batch.mean, batch.variance)
+def _add(totals: list[Moments], batch: Moments) -> None:
+    for total in totals:
+        total.merge(batch.count, batch.mean, batch.variance)

@@ -99,3 +99,13 @@ def test_workers_statistics_stand_still_until_they_are_merged_and_then_equal_one
         alone[1](rewards)
         assert_close(statistics_of(main), statistics_of(alone))
         assert_close(networks[1][0](frames), alone[0](frames))
+
+
+def test_rewards_are_scaled_from_a_workers_first_rollout_on():
+    main, scaler = RewardScaler(0), RewardScaler(0)
+    worker = WorkerStatistics(scaler)
+    worker.load(statistics_of(main))
+    assert scaler(torch.tensor([[100.0], [300.0]])).tolist() == [[1], [3]]
+    merge_increments(main, [worker.take_increments()])
+    worker.load(statistics_of(main))
+    assert scaler(torch.tensor([[0.0], [5000.0]])).tolist() == [[0], [50]]
