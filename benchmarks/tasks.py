@@ -93,7 +93,7 @@ TASKS = {
     "Breakout": Task(_BREAKOUT, 1, _RND, "score", _score, target=8, window=100),
     "MountainCar, 2 ranks": _mountain_car(5, _RND, ranks=2),
     "MountainCar, A2C": _mountain_car(5, _CONTROLLED, **_learner("a2c", 300_000)),
-    "MountainCar, A3C": _mountain_car(5, _CONTROLLED, **_learner("a3c", 100_000)),
+    "MountainCar, A3C": _mountain_car(5, _CONTROLLED, **_learner("a3c", 150_000)),
     "MountainCar, DQN": _mountain_car(
         5,
         _CONTROLLED | {"variance": {"bonus": "none", "exploration": "variance"}},
@@ -121,7 +121,7 @@ TASKS = {
         arms={
             "random play": _learner("dqn", 40_000, replay_start_steps=50_000),  # it never starts to learn
             "A2C": _learner("a2c", 200_000),
-            "A3C": _learner("a3c", 300_000),
+            "A3C": _learner("a3c", 100_000),
             "DQN": _learner("dqn", 120_000),
             "R2D2": _learner("r2d2", 640_000),
         },

@@ -26,10 +26,15 @@ montezuma-cpu:
 vector: &small
   NumWorkers: 2
   RolloutSteps: 40
-  LearningRate: 1e-3
+  AdvLambda: 0.9  # a gradient comes from one environment alone, so whole returns are too noisy
+  Optimizer: adam
+  LearningRate: 5e-4
   NormalizeFeatures: true
   EntropyCoeff: 0.001
-  RNDUpdateProportion: 1
+  ExtCoeff: 2
+  IntCoeff: 5
+  BonusScaleMemory: 0.5
+  RNDUpdateProportion: 0.05
   TotalSteps: 300_000
   EvalEverySteps: 20_000
 minigrid:
