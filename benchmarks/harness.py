@@ -57,8 +57,13 @@ def train(folder: Path, settings: Settings, watch: Callable[[psutil.Popen], None
 def score_best(folder: Path, episodes: int = 100) -> float:
     """The mean in `rnd eval` of the best checkpoint, on other episodes than those that chose it."""
     flags = ["--best", "--json", f"--episodes={episodes}", "--seed=1000", "--device=cpu"]
-    command = [sys.executable, "-P", "-m", "training", "eval", str(folder), *flags]
-    return json.loads(subprocess.check_output(command, env=os.environ | _VARIABLES))["mean"]
+    return json.loads(rnd("eval", folder, *flags))["mean"]
+
+
+def rnd(*arguments: str | Path) -> str:
+    """What the `rnd` command prints."""
+    command = [sys.executable, "-P", "-m", "training", *map(str, arguments)]
+    return subprocess.check_output(command, env=os.environ | _VARIABLES, text=True)
 
 
 def _follow(process: psutil.Popen, output: Path, watch: Callable[[psutil.Popen], None] | None) -> None:

@@ -1,10 +1,12 @@
-"""`montezuma-cpu` on its game, beside plain PPO: train both, then write the table, curves' data and figure.
+"""`montezuma-cpu` on its game, beside plain PPO: train both, then write the table, data and pictures.
 
 The runs resume, so this can be stopped and started again. Each uses one thread, so that its result does not
 depend on the number of cores.
 """
 
 import csv
+import shutil
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,6 +28,7 @@ _MEASURES: dict[str, Callable[[dict[str, Any]], float]] = {
     "share with the key": lambda episode: episode["score"] > 0,
     "share with a second room": lambda episode: len(episode["rooms"]) > 1,
 }
+_DOCS = harness.ROOT / "docs"
 Run = tuple[str, int]  # Bonus and Seed
 
 
@@ -68,7 +71,17 @@ def _write(results: dict[Run, dict[str, Curve]]) -> None:
             axes.set_ylim(-0.03, 1.03)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(lines), frameon=False)
-    figure.savefig(harness.ROOT / "docs" / "montezuma.png", dpi=100)
+    figure.savefig(_DOCS / "montezuma.png", dpi=100)
+
+
+def _picture(folders: list[Path]) -> None:
+    """Each arm's heat map from `rnd report`, and a clip of the first run's newest checkpoint."""
+    with tempfile.TemporaryDirectory() as report:
+        harness.rnd("report", *folders, "--out", report)
+        for number in range(1, len(_ARMS) + 1):
+            name = f"positions-{number}.png"
+            shutil.copy(Path(report, f"MontezumaRevenge-{name}"), _DOCS / f"montezuma-{name}")
+    print(harness.rnd("eval", folders[0], "--episodes=1", "--device=cpu", "--video", _DOCS / "montezuma.gif"))
 
 
 def main() -> None:
@@ -99,6 +112,7 @@ def main() -> None:
         }
         print(_row(run, folder, episodes, results[run]))
     _write(results)
+    _picture([_folder(options.work, run) for run in runs])
 
 
 if __name__ == "__main__":
