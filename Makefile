@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 XLA_VENV ?= .venv-xla
-SIDE_BY_SIDE ?= --numprocesses logical --maxprocesses 4 --dist worksteal
+TESTS_AT_ONCE ?= logical
+SIDE_BY_SIDE ?= --numprocesses $(TESTS_AT_ONCE) --maxprocesses 4 --dist worksteal
 
 .PHONY: train test test-xla lint bench bench-accelerator
 
 train: $(VENV)/.installed
 	$(BIN)/python montezuma_train.py $(ARGS)
 
+# One more than the cores, since many tests wait for processes of their own.
+test: TESTS_AT_ONCE = $(shell expr $$(nproc) + 1)
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
 

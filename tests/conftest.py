@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import settings
@@ -5,6 +7,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the networks are tiny, and a second thread would mostly wait
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or hundreds of children each compile our source again
 pytest.register_assert_rewrite("tests.runs")
 
 

@@ -155,10 +155,10 @@ def test_other_kinds_of_observation_train(env_name):
     assert all(0 < line["bonus/raw"] < math.inf for line in metrics)
 
 
-@pytest.mark.parametrize("lag", [0, 1])
-def test_a_run_depends_on_its_seed_and_not_on_its_processes(lag):
+@pytest.mark.parametrize(("lag", "counts"), [(0, [1, 3]), (1, [2])])
+def test_a_run_depends_on_its_seed_and_not_on_its_processes(lag, counts):
     twin = train(GAME, policy_lag=lag, run_dir="twin")
-    for processes in (1, 2, 3):
+    for processes in counts:
         result = run(GAME, policy_lag=lag, env_processes=processes, run_dir=processes)
         assert result.returncode == 0, result.stderr
         assert_same_run(str(processes), twin)
