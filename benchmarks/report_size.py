@@ -3,8 +3,6 @@
 import json
 import resource
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -53,8 +51,7 @@ def main() -> None:
     for number in range(10):
         _inflate(work / "real", work / "runs" / str(number), number)
     began = time.monotonic()
-    report = [sys.executable, "-m", "training", "report", str(work / "runs"), "--out", str(work / "report")]
-    subprocess.run(report, cwd=harness.ROOT, check=True)
+    print(harness.rnd("report", work / "runs", "--out", work / "report"), end="")
     peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss  # of the largest child so far
     print(f"{time.monotonic() - began:.0f} s, and at most {peak_bytes / 1e9:.2f} GB")
     shutil.rmtree(work / "runs")
