@@ -13,7 +13,7 @@ _RUNS = {
     "ppo": {},
     "a2c": {"policy_lag": 1},
     "a3c": {"target_every_steps": 20},
-    "dqn": {"exploration": "variance", "non_greedy_share": 0.1, "importance_end": 0.4},
+    "dqn": {"exploration": "variance", "non_greedy_share": 0.1},
     "r2d2": {},
 }
 

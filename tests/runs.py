@@ -44,6 +44,9 @@ _SMALL_REPLAY = {
     "batch_size": 4,
     "target_every_steps": 20,
     "save_replay": True,
+    # A schedule follows the budget, which many tests raise on the way.
+    "importance_start": 0.4,
+    "importance_end": 0.4,
 }
 _SMALL_ALGORITHMS = {
     "ppo": {},

@@ -87,13 +87,23 @@ def test_the_report_names_groups_by_algorithm_and_by_what_differs_within_one():
 @pytest.mark.parametrize("lag", [0, 1])
 @pytest.mark.parametrize("algorithm", ["a2c", "dqn", "r2d2"])
 def test_a_raised_budget_continues_exactly(algorithm, lag):
-    settings = under(
-        algorithm, GAME, policy_lag=lag, scale_rewards=True, importance_end=0.4, importance_start=0.4
-    )
+    settings = under(algorithm, GAME, policy_lag=lag, scale_rewards=True)
     settings |= {"exploration": "variance", "non_greedy_share": 0.1} if lag else {}
     train(settings, num_epochs=4)
     assert_same_run(train(settings, num_epochs=9), train(settings, num_epochs=9, run_dir="whole"))
     assert len(list(Path("run/checkpoints").glob("*.replay"))) == (algorithm != "a2c")
+
+
+def test_the_importance_power_follows_the_budget_and_jumps_with_it(monkeypatch, capsys):
+    powers, sample = [], Replay.sample
+    monkeypatch.setattr(Replay, "sample", lambda *given: powers.append(given[-1]) or sample(*given))
+    settings = under("dqn", TOY, importance_start=0.2, importance_end=1)
+    train(settings, num_epochs=4)  # it learns from update 3 on
+    train(settings, num_epochs=5)
+    assert list(dict.fromkeys(powers)) == pytest.approx(
+        [0.2 + 0.8 * spent for spent in (2 / 4, 3 / 4, 4 / 5)]
+    )
+    assert "jumps to its new schedule: ImportanceEnd" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("algorithm", ["a3c", "r2d2"])

@@ -88,7 +88,7 @@ def test_every_other_algorithm_outlives_killed_children_and_saves_on_a_signal(al
             child(process, victim).kill()
             wait_for(lambda number=number: output().count("Devices:") > number)
             assert f"the {victim}" in output()
-        wait_for_more_updates()
+        wait_for_more_updates(4)  # by then a Q-learner draws by priorities, even if it began again
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(30) == 128 + signal.SIGINT
         wait_for(lambda: not group_members(process), 5)
