@@ -143,6 +143,13 @@ def test_help_explains_every_key(capsys):
         assert f"{key_of(name)}: {field.description}" in text
 
 
+def test_a_mistyped_command_is_offered_the_documented_ones_alone(monkeypatch, capsys):
+    monkeypatch.setattr(StopFlag, "listen", lambda _: None)
+    with pytest.raises(SystemExit, match="2"):
+        main(["trian"])
+    assert "(choose from train, eval, report, doctor)" in capsys.readouterr().err.replace("'", "")
+
+
 def test_flags_win_over_the_file_and_the_file_over_the_preset(rnd_train):
     Path("my.yaml").write_text("Seed: 1\nExtCoeff: 3\nRecurrent: true")
     extra = ["--seed", "9", "--seed", "2", "--no-recurrent", "--clip-rewards", "--epoch-steps", "2"]

@@ -15,7 +15,6 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="rnd", description="PPO with Random Network Distillation.")
     parser.add_argument("--version", action="version", version=f"rnd-ppo {rnd.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    commands.add_parser("launched")  # the other end of rnd.train; without `help` it is not listed
 
     def add(name: str, summary: str, more: str, **options: Any) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}. {more}"

@@ -23,13 +23,14 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
     """Returns the exit status: 0 finished, 1 failure, 2 bad input, 128 + signal when stopped."""
     stop = StopFlag()
     stop.listen()
-    parser = make_parser()
-    options, unknown = parser.parse_known_args(arguments)
     # Idle threads of numpy's BLAS, in every process, would only compete with the emulators.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if options.command == "launched":
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments == ["launched"]:  # the other end of rnd.train, which the parser must not offer to users
         call = launched.Call(stop)
         return _status(lambda: call.answer(folder=str(_train(call.request, stop))), stop, call.answer)
+    parser = make_parser()
+    options, unknown = parser.parse_known_args(arguments)
     if options.command == "train":
         return _status(lambda: _train(lambda: _request(options, unknown, default_config), stop), stop)
     if unknown:
