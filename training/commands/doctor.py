@@ -80,7 +80,7 @@ def _devices() -> Iterator[Finding]:
 
     from util import xla
 
-    yield Finding(f"cpu: {available_cores()} cores, {torch.backends.cpu.get_cpu_capability()}")
+    yield Finding(f"cpu: {torch.backends.cpu.get_cpu_capability()}, cores {available_cores()}")
     for index in range(torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)
         yield Finding(f"cuda:{index}: {gpu.name}, {format_bytes(gpu.total_memory)}")
