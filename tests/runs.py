@@ -20,7 +20,12 @@ from util.signals import StopFlag
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
+QUICK_START = str(ROOT / "tests" / "quick_start")
+ENVIRONMENT = {
+    **os.environ,
+    "PYTHONPATH": os.pathsep.join([str(ROOT), QUICK_START]),
+    "GLOO_SOCKET_IFNAME": "lo",
+}
 SMALL = {
     "num_workers": 3,
     "rollout_steps": 8,
@@ -93,7 +98,7 @@ def run(settings, **changes):
 def rnd(*arguments, path=()):
     """The `rnd` command as it is installed, with `path` on PYTHONPATH."""
     script = f"import sys; sys.path[0] = {str(ROOT)!r}; from rnd.launcher import command; command()"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([*path, QUICK_START])}
     return subprocess.run(
         [sys.executable, "-c", script, *arguments], env=environment, capture_output=True, text=True
     )

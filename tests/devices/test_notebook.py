@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import ROOT, copy_of_the_source, updates
+from tests.runs import QUICK_START, ROOT, copy_of_the_source, updates
 
 nbformat = pytest.importorskip("nbformat")
 EXECUTE = """
@@ -27,7 +27,7 @@ def run_all(python, **first_cell):
     notebook = nbformat.read(ROOT / "notebooks" / "colab_tpu.ipynb", 4)
     notebook.cells[0].source += "".join(f"\n{name} = {value!r}" for name, value in first_cell.items())
     nbformat.write(notebook, "colab.ipynb")
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = os.environ | {"PYTHONPATH": QUICK_START}
     environment["PATH"] = os.pathsep.join(
         [str(python.parent), str(Path(sys.executable).parent), environment["PATH"]]
     )

@@ -48,7 +48,7 @@ def rnd_train(monkeypatch, capsys):
 
 def test_the_script_reads_the_original_config_beside_it():
     shutil.copy(DATA / "original-script.yaml", "config.yaml")
-    result = run(GAME, num_epochs=1)
+    result = run(GAME, num_epochs=1, in_process=True)
     assert result.returncode == 0, result.stderr
     for shown in (
         "./config.yaml",

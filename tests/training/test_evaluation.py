@@ -20,7 +20,6 @@ from tests.runs import (
     newest,
     output,
     rnd,
-    run,
     started,
     train,
     updates,
@@ -152,8 +151,7 @@ def test_a_missing_encoder_is_an_error_with_the_remedy(monkeypatch):
 @pytest.mark.parametrize("lag", [0, 1])
 def test_evaluation_beside_training_logs_each_frozen_copy_and_changes_nothing(lag):
     settings = CARTPOLE | {"policy_lag": lag, "checkpoint_seconds": 0}
-    result = run(settings, eval_every_steps=40, eval_episodes=20)
-    assert result.returncode == 0, result.stderr
+    train(settings, eval_every_steps=40, eval_episodes=20, in_process=False)
     assert_same_run("run", train(settings, run_dir="plain"))
     logged = lines("run", "evaluations.jsonl")
     assert logged[-1]["agent_steps"] == 96

@@ -14,6 +14,7 @@ import torch
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 from benchmarks import faults
+from rnd.agents.ppo import RNDPPOAgent
 from tests.runs import (
     ALGORITHMS,
     ENVIRONMENT,
@@ -33,7 +34,8 @@ from tests.runs import (
     updates,
     wait_for,
 )
-from util.errors import BadInput, RunFailed
+from training.runs import supervisor
+from util.errors import BadInput, ChildLost, RunFailed
 
 ENDLESS = GAME | {"num_epochs": 10**6}
 
@@ -201,11 +203,20 @@ def test_seeded_kills_change_nothing():
     assert faults.survives(Path.cwd(), settings, kills, seed=0)
 
 
-def test_a_child_that_always_dies_is_given_up_on():
-    result = run(TOY, env_name="tests.toys:Crashes-v0", num_init_steps=30)
-    assert result.returncode == 1
-    assert result.stderr.count("resuming from the last checkpoint") == 3
-    assert "killed by signal 9 (Killed); giving up" in result.stderr
+def test_a_child_that_always_dies_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(supervisor, "RETRIES_WITHOUT_PROGRESS", 1)  # each costs the start of a learner
+    with pytest.raises(RunFailed, match=r"killed by signal 9 \(Killed\); giving up after 1 "):
+        train(TOY, env_name="tests.toys:Crashes-v0", num_init_steps=30, in_process=False)
+
+
+def test_there_are_three_restarts_without_progress(monkeypatch, capsys):
+    def lost(*_):
+        raise ChildLost("the learner is gone")
+
+    monkeypatch.setattr(RNDPPOAgent, "update", lost)
+    with pytest.raises(RunFailed, match="the learner is gone; giving up after 3 restarts"):
+        train(TOY)
+    assert capsys.readouterr().err.count("resuming from the last checkpoint") == 3
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from rnd.agents.ppo import RNDPPOAgent
 from rnd.frames import gather, stack_indices
 from rnd.networks import layers
 from rnd.networks.policy import Policy
-from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, run, train, updates
+from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, train, updates
 
 
 @pytest.fixture
@@ -155,12 +155,9 @@ def test_other_kinds_of_observation_train(env_name):
     assert all(0 < line["bonus/raw"] < math.inf for line in metrics)
 
 
-@pytest.mark.parametrize(("lag", "counts"), [(0, [1, 3]), (1, [2])])
-def test_a_run_depends_on_its_seed_and_not_on_its_processes(lag, counts):
+@pytest.mark.parametrize(("lag", "processes"), [(0, 3), (1, 2)])
+def test_a_run_depends_on_its_seed_and_not_on_its_processes(lag, processes):
     twin = train(GAME, policy_lag=lag, run_dir="twin")
-    for processes in counts:
-        result = run(GAME, policy_lag=lag, env_processes=processes, run_dir=processes)
-        assert result.returncode == 0, result.stderr
-        assert_same_run(str(processes), twin)
+    assert_same_run(train(GAME, policy_lag=lag, env_processes=processes, in_process=False), twin)
     other = train(GAME, policy_lag=lag, seed=1, run_dir="other")
     assert lines(other)[0]["bonus/raw"] != lines(twin)[0]["bonus/raw"]
