@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from tests import QUICK_START
 from training.runs.supervisor import train as supervise
 from training.settings import Request
 from util.config import Config
@@ -20,7 +21,6 @@ from util.signals import StopFlag
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
-QUICK_START = str(ROOT / "tests" / "quick_start")
 ENVIRONMENT = {
     **os.environ,
     "PYTHONPATH": os.pathsep.join([str(ROOT), QUICK_START]),

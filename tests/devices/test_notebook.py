@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.runs import QUICK_START, ROOT, copy_of_the_source, updates
+from tests import QUICK_START
+from tests.runs import ROOT, copy_of_the_source, updates
 
 nbformat = pytest.importorskip("nbformat")
 EXECUTE = """
