@@ -1,4 +1,4 @@
-# Each target sets up what it needs. Pass flags like this: make train ARGS="--preset montezuma-cpu"
+# Each target sets up what it needs. Pass flags like this: make train ARGS="--preset montezuma-fast"
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -7,15 +7,19 @@ XLA_VENV ?= .venv-xla
 TESTS_AT_ONCE ?= logical
 SIDE_BY_SIDE ?= --numprocesses $(TESTS_AT_ONCE) --maxprocesses 4 --dist worksteal
 
-.PHONY: train test test-xla lint bench bench-accelerator
+.PHONY: train test test-all test-xla lint bench bench-accelerator
 
 train: $(VENV)/.installed
 	$(BIN)/python montezuma_train.py $(ARGS)
 
-# One more than the cores, since many tests wait for processes of their own.
-test: TESTS_AT_ONCE = $(shell expr $$(nproc) + 1)
+SLOW_TESTS := tests/system tests/learning tests/devices
+
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(addprefix --ignore=,$(SLOW_TESTS)) $(ARGS)
+
+# One more than the cores, since many of these tests wait for processes of their own.
+test-all: test
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) --numprocesses $$(($$(nproc) + 1)) $(SLOW_TESTS) $(ARGS)
 
 # torch-xla on its CPU back end, beside the torch that it needs. The flag makes compiling much quicker.
 test-xla: $(XLA_VENV)/.installed

@@ -10,8 +10,8 @@ Curve = tuple[np.ndarray, np.ndarray]  # agent steps, and a measure's trailing m
 
 def trailing_mean(episodes: list[dict[str, Any]], measure: Callable[[Any], float], window: int) -> Curve:
     """A point for each episode from number `window` on."""
-    sums = np.convolve([float(measure(each)) for each in episodes], np.ones(window), "valid")
-    return np.array([each["agent_steps"] for each in episodes[window - 1 :]]), sums / window
+    sums = np.convolve([float(measure(episode)) for episode in episodes], np.ones(window), "valid")
+    return np.array([episode["agent_steps"] for episode in episodes[window - 1 :]]), sums / window
 
 
 def thin(curve: Curve, points: int = 40) -> Curve:

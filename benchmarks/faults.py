@@ -49,7 +49,7 @@ class _Target:
         assert self._process is not None
         children = self._children("learner") + self._children("worker")
         (self._process if victim == "main" else self._chance.choice(self._children(victim))).kill()
-        self._until(lambda: not any(_is_alive(each) for each in children))
+        self._until(lambda: not any(_is_alive(child) for child in children))
 
     def stop(self) -> None:
         if self._process is not None:
@@ -78,7 +78,7 @@ class _Target:
     def _children(self, name: str) -> list[psutil.Process]:
         with suppress(psutil.Error):
             assert self._process is not None
-            return [each for each in self._process.children() if each.name().startswith(f"rnd {name}")]
+            return [child for child in self._process.children() if child.name().startswith(f"rnd {name}")]
         return []
 
     def _output(self) -> str:

@@ -97,7 +97,10 @@ def measure(
             first_output.append(now)
         ends.extend([now] * (updates() - len(ends)))
         # Reading the PSS holds a process up, so wait for a new high of the resident size.
-        if process and (resident := sum(each.memory_info().rss for each in family(process))) > most_resident:
+        if (
+            process
+            and (resident := sum(member.memory_info().rss for member in family(process))) > most_resident
+        ):
             peak, most_resident = max(peak, pss_bytes(process)), resident
 
     _follow(process, output, watch)
@@ -122,7 +125,7 @@ def family(process: psutil.Process) -> list[psutil.Process]:
 
 def pss_bytes(process: psutil.Process) -> int:
     """The memory of a process and its children, with shared pages counted once."""
-    return sum(each.memory_full_info().pss for each in family(process))
+    return sum(member.memory_full_info().pss for member in family(process))
 
 
 def steady_rate(metrics: list[dict[str, Any]]) -> float:

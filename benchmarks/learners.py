@@ -15,9 +15,9 @@ from benchmarks import harness
 from benchmarks.harness import Settings
 from benchmarks.stable_baselines import STEPS_A_LINE
 from environments.contract import EnvSpec
-from training.q_learning.actor import layout
-from training.replay.geometry import Geometry
-from training.replay.store import Replay, ReplaySettings
+from training.algorithms.q_learning.actor import layout
+from training.algorithms.replay.geometry import Geometry
+from training.algorithms.replay.store import Replay, ReplaySettings
 from training.settings import Request
 from util.shared import SharedArrays
 
@@ -46,7 +46,7 @@ def _with_the_bonus(work: Path) -> None:
         print(f"{algorithm}, montezuma-cpu: {rate:,.0f} steps/s, peak PSS {memory:.2f} GB")
         if "replay/size" in metrics[0]:
             waiting, learning = (
-                harness.phase_seconds(metrics, each) for each in ("replay_waiting", "learning")
+                harness.phase_seconds(metrics, phase) for phase in ("replay_waiting", "learning")
             )
             print(f"  its learner waits for the replay {waiting / learning:.1%} of its time")
 
@@ -72,13 +72,13 @@ def _beside_stable_baselines(work: Path) -> None:
     steps = (metrics[-1]["gradient_steps"] - metrics[0]["gradient_steps"]) / (len(metrics) - 1)
     learning, (sampling, size) = harness.phase_seconds(metrics, "learning") / steps, _full_replay()
     print(f"  a gradient step takes {1e3 * learning:.1f} ms")
-    print(f"  drawing and reprioritising from a full replay of {size / 1e9:.2f} GB: {1e3 * sampling:.2f} ms")
+    print(f"  drawing and reprioritizing from a full replay of {size / 1e9:.2f} GB: {1e3 * sampling:.2f} ms")
 
 
 def _full_replay() -> tuple[float, int]:
     """The seconds for one batch from DQN's default replay, full of noise, and the bytes that it takes."""
     config, spec = Request(flags={"algorithm": "dqn"}).on_preset(), EnvSpec({"image": (1, 84, 84)}, 18, 4)
-    geometry, random = Geometry.of(config, spec, memory_size=0), np.random.default_rng(0)
+    geometry, random = Geometry.of(config, spec, hidden_state_size=0), np.random.default_rng(0)
     slot = SharedArrays(layout(config, spec, 0, config.num_workers))
     slot["image"][:], slot["terminated"][:] = random.integers(256, size=slot["image"].shape), True
     before, replay = psutil.Process().memory_info().rss, Replay(geometry, config.section(ReplaySettings))
@@ -88,7 +88,7 @@ def _full_replay() -> tuple[float, int]:
     batch, began = SharedArrays(geometry.batch_layout(config.batch_size)), time.perf_counter()
     for _ in range(2000):
         random.random(out=batch["draws"])
-        replay.reprioritise(replay.sample(batch, 0.5), random.random(batch["errors"].shape), batch["is_step"])
+        replay.reprioritize(replay.sample(batch, 0.5), random.random(batch["errors"].shape), batch["is_step"])
     return (time.perf_counter() - began) / 2000, size
 
 

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from benchmarks import harness
 from benchmarks.curves import Curve, thin, trailing_mean
 from benchmarks.tasks import TASKS
-from util.config import Config
+from util.config.schema import Config
 from util.machine import available_cores
 
 _DATA = harness.RESULTS / "learning.csv"
@@ -83,8 +83,8 @@ def _draw(rows: list[list[str]]) -> None:
         own = (row for row in rows if row[0] == name)
         for (arm, seed), points in itertools.groupby(own, lambda row: row[1:3]):
             steps, means = np.array([row[3:] for row in points], float).T
-            colour = f"C{list(task.arms).index(arm)}"
-            axes.plot(steps / 1000, means, colour, alpha=0.7, lw=1.1, label=arm if seed == "0" else None)
+            color = f"C{list(task.arms).index(arm)}"
+            axes.plot(steps / 1000, means, color, alpha=0.7, lw=1.1, label=arm if seed == "0" else None)
         axes.axhline(task.target, color="black", ls=":", lw=1)
         axes.set(title=name, xlabel="thousand steps", ylabel=f"{task.measure}, last {task.window}", xlim=0)
         axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from environments.atari_env import AtariEnv
 from environments.contract import EnvSettings
-from util.config import Config
+from util.config.schema import Config
 from util.machine import available_cores
 
 # At the paper's size with plain convolutions: acting 18, four passes of 48, scoring 29, the predictor 43.

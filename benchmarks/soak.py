@@ -36,7 +36,9 @@ def main() -> None:
     metrics = harness.read(folder)
     print("updates      PSS MB  descriptors  ms per update  (medians)")
     for first in range(0, 2000, 400):
-        _, sizes, descriptors = zip(*(each for each in samples if first < each[0] < first + 400), strict=True)
+        _, sizes, descriptors = zip(
+            *(sample for sample in samples if first < sample[0] < first + 400), strict=True
+        )
         seconds = median(32 / line["time/steps_per_second"] for line in metrics[first : first + 400])
         print(
             f"{first + 1:4}-{first + 400:<6}{median(sizes) / 1e6:8.0f}"
@@ -55,7 +57,7 @@ def main() -> None:
         }
         harness.train(folder, harness.CPU | settings | {"num_init_steps": 8, "num_epochs": 5}, watch)
         seconds = 16 * envs / harness.steady_rate(harness.read(folder))
-        print(f"{envs:12}{max(each[1] for each in samples) / 1e6:13.0f}{seconds:14.2f}")
+        print(f"{envs:12}{max(sample[1] for sample in samples) / 1e6:13.0f}{seconds:14.2f}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import harness, limits, peer
 from benchmarks.harness import Settings
-from util.config import Config
+from util.config.schema import Config
 from util.machine import available_cores
 
 _PHASES = ("environments", "inference", "learning", "saving")

@@ -56,7 +56,9 @@ _BREAKOUT = {
 def _mountain_car(seeds: int, arms: dict[str, Settings], **changes: Any) -> Task:
     settings = {"preset": "vector", "env_name": "MountainCar-v0", "total_steps": 200_000, **changes}
     settings["eval_every_steps"] = None
-    return Task(settings, seeds, arms, "share that reach the flag", lambda each: each["terminated"], 0.9)
+    return Task(
+        settings, seeds, arms, "share that reach the flag", lambda episode: episode["terminated"], 0.9
+    )
 
 
 TASKS = {

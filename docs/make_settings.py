@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from training.algorithms import ALGORITHMS
+from training.algorithms.table import ALGORITHMS
 from training.commands.flags import shown_default
 from training.settings import DEFAULT_PRESET, PRESETS, Request
-from util.config import Config, key_of, users_of
+from util.config.schema import Config, key_of, users_of
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- Below this line, `python -m docs.make_settings` writes the page. -->\n"
@@ -15,10 +15,10 @@ _BOUNDS = {"ge": "from", "gt": "above", "le": "to", "lt": "below"}
 def _range(name: str) -> str:
     limits = Config.model_fields[name].metadata
     words = (
-        f"{word} {getattr(each, kind):,}"
-        for each in limits
+        f"{word} {getattr(limit, kind):,}"
+        for limit in limits
         for kind, word in _BOUNDS.items()
-        if hasattr(each, kind)
+        if hasattr(limit, kind)
     )
     return " ".join(words)
 
@@ -65,8 +65,8 @@ def _table(presets: dict[str, Config], bases: list[Config]) -> list[str]:
     lines = [f"| Key | {' | '.join(f'`{name}`' for name in presets)} |", "|---" * (1 + len(presets)) + "|"]
     for name in filter(bases[0].uses, Config.model_fields):
         pairs = [
-            (getattr(each, name), getattr(base, name))
-            for each, base in zip(presets.values(), bases, strict=True)
+            (getattr(preset, name), getattr(base, name))
+            for preset, base in zip(presets.values(), bases, strict=True)
         ]
         cells = ["" if v == base else v if isinstance(v, str) else str(v).lower() for v, base in pairs]
         if any(cells):

@@ -11,6 +11,7 @@ from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from environments import montezuma
 from environments.contract import EnvSettings, EnvSpec, Frame, Step
+from environments.episodes import PLACE, Place
 from environments.shrinking import Shrinker
 from util.errors import BadInput
 
@@ -20,17 +21,13 @@ _WITHOUT_SNAPSHOTS = ("tic_tac_toe_3d",)  # it thinks in mid-frame, which a snap
 
 
 class AtariEnv:
-    """Grey frames, several to a step with a maximum over the last two, and sticky actions per frame.
+    """Gray frames, several to a step with a maximum over the last two, and sticky actions per frame.
 
     The emulator's own stickiness is off, because its snapshots leave out the previous action.
     """
 
     def __init__(self, rom: str, settings: EnvSettings) -> None:
-        ALEInterface.setLoggerMode(LoggerMode.Error)
-        self.ale = ALEInterface()
-        self.ale.setFloat("repeat_action_probability", 0.0)
-        self.ale.setInt("random_seed", 0)
-        self.ale.loadROM(_rom_path(rom))
+        self.ale = load_emulator(rom)
         self._actions = self.ale.getMinimalActionSet()
         self._stickiness = settings.sticky_action_prob if settings.use_sticky_action else 0.0
         self._rom, self._room_address = rom, ROOM_ADDRESSES.get(rom)
@@ -68,12 +65,16 @@ class AtariEnv:
             reward += ale.act(self._actions[self._held_action])  # does nothing once the game is over
             if number >= self._frame_skip - 2:
                 ale.getScreenGrayscale(self._screens[number % 2])
-        ram = ale.getRAM()
-        room = None if self._room_address is None else int(ram[self._room_address])
-        position = montezuma.position(ram) if self.spec.has_positions else None
         screen = np.maximum(self._screens[0], self._screens[1]) if self._frame_skip > 1 else self._screens[0]
         frame = {"image": self._shrink(screen)}
-        return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, room, position)
+        return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, self._info())
+
+    def _info(self) -> dict[str, Any]:
+        if self._room_address is None:
+            return {}
+        ram = self.ale.getRAM()
+        position = montezuma.position(ram) if self.spec.has_positions else ()
+        return {PLACE: Place(int(ram[self._room_address]), *position)}
 
     def render(self) -> np.ndarray:
         return self.ale.getScreenRGB()
@@ -90,7 +91,7 @@ class AtariEnv:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for _ in range(_SETTLING_FRAMES):  # a restore would not
+        for _ in range(_SETTLING_FRAMES):  # finish the current frame first: restoreState does not
             self.ale.act(self._actions[0])
         self.ale.restoreState(ALEState(state["emulator"]))
         self._before_reset, self._noops = None, state.get("noops", 0)
@@ -101,6 +102,15 @@ class AtariEnv:
 
     def close(self) -> None:
         """The emulator holds nothing but memory."""
+
+
+def load_emulator(rom: str) -> ALEInterface:
+    ALEInterface.setLoggerMode(LoggerMode.Error)
+    ale = ALEInterface()
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.setInt("random_seed", 0)
+    ale.loadROM(_rom_path(rom))
+    return ale
 
 
 def _rom_path(rom: str) -> Path:

@@ -1,5 +1,6 @@
 """What every environment offers: single frames, raw rewards, and snapshots where it can."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -34,7 +35,8 @@ class EnvSpec:
     actions: int
     frames_per_step: int
     notes: tuple[str, ...] = ()
-    has_positions: bool = False
+    has_positions: bool = False  # the Place in each step's info has a row and a column
+    grids: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the start and shape of integer arrays in the vector
 
 
 class Step(NamedTuple):
@@ -43,8 +45,7 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     life_lost: bool = False
-    room: int | None = None
-    position: tuple[int, int] | None = None  # the player's row and column on the screen
+    info: Mapping[str, Any] = {}  # for the logs, never for the agent: see environments/episodes.py
 
 
 class Environment(Protocol):
@@ -55,7 +56,7 @@ class Environment(Protocol):
     def step(self, action: int) -> Step: ...
 
     def render(self) -> np.ndarray:
-        """The screen in colour, [H, W, 3] uint8, for a video."""
+        """The screen in color, [H, W, 3] uint8, for a video."""
 
     def state_dict(self) -> dict[str, Any] | None:
         """Builtins from which `load_state_dict` continues exactly, or None where that cannot be done."""

@@ -1,9 +1,11 @@
 """Any Gymnasium environment with discrete actions, behind our contract."""
 
+import copy
 import difflib
 import math
 import os
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import gymnasium
@@ -13,7 +15,7 @@ from gymnasium import spaces
 from environments import atari_ids
 from environments.contract import EnvSettings, EnvSpec, Frame, Step
 from environments.observations import ObservationReader
-from environments.user_modules import import_user_module
+from environments.user_modules import give_way_for_good, import_user_module, user_folders
 from util.errors import BadInput
 
 MAX_ACTIONS = 10_000
@@ -21,22 +23,36 @@ _RESET_API = "reset(seed=None, options=None) must return (observation, info), as
 _STEP_API = "step() must return (observation, reward, terminated, truncated, info)"
 
 
+class Codec:
+    """Translates an environment's observations into frames, and the policy's choices into its actions."""
+
+    def __init__(self, env: gymnasium.Env, settings: EnvSettings) -> None:
+        self._actions = _list_actions(env.action_space)
+        self.frame = read = ObservationReader(
+            env.observation_space, settings.image_height, settings.image_width
+        )
+        self.spec = EnvSpec(read.shapes, len(self._actions), 1, tuple(read.notes), grids=tuple(read.grids))
+
+    def action(self, index: int) -> Any:
+        """A copy, which the environment may change."""
+        return copy.copy(self._actions[index])
+
+
 class GymEnv:
     """It has no snapshots: Gymnasium has no way to take one that works for every environment."""
 
     def __init__(self, settings: EnvSettings, for_video: bool = False) -> None:
-        self._env = _make(settings.env_name)
+        if ":" in settings.env_name:
+            give_way_for_good()
+        self._env = make_gymnasium(settings.env_name)
         if for_video and "rgb_array" in self._env.metadata.get("render_modes", ()):
             for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
                 os.environ.setdefault(driver, "dummy")
             self._env.close()
-            self._env = _make(settings.env_name, render_mode="rgb_array")
+            self._env = make_gymnasium(settings.env_name, render_mode="rgb_array")
         self._frame: Frame = {}
-        self._actions = _list_actions(self._env.action_space)
-        self._read = ObservationReader(
-            self._env.observation_space, settings.image_height, settings.image_width
-        )
-        self.spec = EnvSpec(self._read.shapes, len(self._actions), 1, tuple(self._read.notes))
+        self._codec = Codec(self._env, settings)
+        self.spec = self._codec.spec
 
     def reset(self, seed: int | None = None) -> Frame:
         try:
@@ -47,21 +63,27 @@ class GymEnv:
             raise
         if not (isinstance(result, tuple) and len(result) == 2):
             raise BadInput(_RESET_API)
-        return self._read(result[0])
+        return self._codec.frame(result[0])
 
     def step(self, action: int) -> Step:
         try:
-            result = self._env.step(self._actions[action])
+            result = self._env.step(self._codec.action(action))
         except ValueError as error:
             if "(expected 5, got 4)" in str(error):  # Gymnasium's TimeLimit unpacks the result before us
                 raise BadInput(_STEP_API) from error
             raise
         if len(result) != 5:
             raise BadInput(_STEP_API)
-        observation, reward, terminated, truncated, _ = result
+        observation, reward, terminated, truncated, info = result
         reward = reward if isinstance(reward, int | float) else np.asarray(reward).item()
-        self._frame = self._read(observation)
-        return Step(self._frame, float(reward), bool(terminated), bool(truncated))
+        self._frame = self._codec.frame(observation)
+        return Step(
+            self._frame,
+            float(reward),
+            bool(terminated),
+            bool(truncated),
+            info=info if isinstance(info, dict) else {},
+        )
 
     def render(self) -> np.ndarray:
         """Its own picture, or else the image that the agent sees."""
@@ -89,13 +111,14 @@ class GymEnv:
         self._env.close()
 
 
-def _make(env_name: str, **options: Any) -> gymnasium.Env:
+def make_gymnasium(env_name: str, **options: Any) -> gymnasium.Env:
     module, _, env_id = env_name.rpartition(":")
-    if module:
-        import_user_module(module)
     try:
-        # The checker only warns, and only at first; ObservationReader checks every step.
-        return gymnasium.make(env_id, disable_env_checker=True, **options)
+        with user_folders() if module else nullcontext():
+            if module:
+                import_user_module(module)
+            # The checker only warns, and only at first; ObservationReader checks every step.
+            return gymnasium.make(env_id, disable_env_checker=True, **options)
     except gymnasium.error.UnregisteredEnv as error:
         known = [name for name in gymnasium.registry if not atari_ids.find_rom(name)]
         known += [

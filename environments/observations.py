@@ -25,6 +25,7 @@ class ObservationReader:
         self._pictures: list[_Picture] = []
         self._numbers: list[_Numbers | _Choices] = []
         self.notes: list[str] = []
+        self.grids: list[tuple[int, tuple[int, ...]]] = []
         for path, leaf in _leaves(space, ()):
             if isinstance(leaf, spaces.Box) and _is_picture(leaf):
                 self._pictures.append(_Picture(path, leaf, height, width))
@@ -33,6 +34,8 @@ class ObservationReader:
                         f"{_name(path)} is taken as an image, with 256 levels between its bounds"
                     )
             elif isinstance(leaf, spaces.Box | spaces.MultiBinary):
+                if leaf.dtype.kind in "iu" and len(leaf.shape) in (2, 3):
+                    self.grids.append((sum(part.size for part in self._numbers), leaf.shape))
                 self._numbers.append(_Numbers(path, leaf))
             elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
                 self._numbers.append(_Choices(path, leaf))
@@ -43,7 +46,10 @@ class ObservationReader:
                     f"{_name(path)} is a {type(leaf).__name__} space; "
                     "supported are Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of those"
                 )
-        channels, size = sum(each.channels for each in self._pictures), sum(e.size for e in self._numbers)
+        channels, size = (
+            sum(part.channels for part in self._pictures),
+            sum(part.size for part in self._numbers),
+        )
         if not channels and not size:
             raise BadInput(f"the observation space {space} holds nothing that the agent can see")
         if channels > MAX_CHANNELS or size > MAX_VECTOR_SIZE:
@@ -57,9 +63,9 @@ class ObservationReader:
     def __call__(self, observation: Any) -> Frame:
         frame = {}
         if self._pictures:
-            frame["image"] = np.stack([plane for each in self._pictures for plane in each(observation)])
+            frame["image"] = np.stack([plane for read in self._pictures for plane in read(observation)])
         if self._numbers:
-            parts = [each(observation) for each in self._numbers]
+            parts = [read(observation) for read in self._numbers]
             frame["vector"] = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return frame
 
@@ -117,7 +123,7 @@ class _Leaf:
 
 
 class _Numbers(_Leaf):
-    """Flattened. The networks standardise them, so training can go on when the bounds are wrong."""
+    """Flattened. The networks standardize them, so training can go on when the bounds are wrong."""
 
     _warned: ClassVar[set[tuple]] = set()  # once for all of a worker's environments
 

@@ -14,7 +14,7 @@ class Shrinker:
 
     def __init__(self, screen_shape: tuple[int, int], height: int, width: int) -> None:
         bands = math.gcd(screen_shape[0], height)
-        # Enlarging blends neighbouring bands, and a ratio that binary cannot hold may round unevenly.
+        # Enlarging blends neighboring bands, and a ratio that binary cannot hold may round unevenly.
         if height > screen_shape[0] or width > screen_shape[1] or (height // bands).bit_count() != 1:
             bands = 1
         self._screen = np.zeros((bands, screen_shape[0] // bands, screen_shape[1]), np.uint8)

@@ -16,8 +16,10 @@ import cv2
 from environments.atari_env import AtariEnv
 from environments.atari_ids import find_rom
 from environments.contract import PART_DTYPES, Environment, EnvSettings, Frame
-from environments.filming import Filmed, Shot
+from environments.episodes import PLACE, add_step, finish, new_episode
 from environments.gym_env import GymEnv
+from environments.recording import Recorded, Shot
+from util.child import Heartbeat
 from util.errors import BadInput, RunFailed
 from util.machine import resident_bytes
 from util.seeds import derive_seed
@@ -44,7 +46,7 @@ def _blaming(name: Callable[[], str]) -> Iterator[None]:
 class Probe:
     """A short-lived child that tries the environment before anything is allocated for it."""
 
-    def __init__(self, pulse: Callable[[], None], settings: EnvSettings) -> None:
+    def __init__(self, heartbeat: Heartbeat, settings: EnvSettings) -> None:
         self._settings = settings
 
     def describe(self) -> tuple[dict[str, Any], int]:
@@ -66,30 +68,30 @@ class Worker:
 
     def __init__(
         self,
-        pulse: Callable[[], None],
+        heartbeat: Heartbeat,
         settings: EnvSettings,
         first: int,
         indices: range,
         slots: Sequence[SharedArrays],
     ) -> None:
         cv2.setNumThreads(0)
-        self._pulse, self._settings, self._first, self._slots = pulse, settings, first, slots
+        self._heartbeat, self._settings, self._first, self._slots = heartbeat, settings, first, slots
         self._environments: dict[int, Environment] = {}
-        self._episodes = {index: _new_episode() for index in indices}
+        self._episodes = {index: new_episode() for index in indices}
         self._shots: list[Shot] = []
         for index in indices:
             self._environments[index] = make_environment(settings)
-            pulse()
+            heartbeat()
 
     def reset(self, slot: int, purpose: str) -> None:
         """Begin new episodes, seeded by `purpose`, at the slot's state 0."""
         write, index = _state_writer(self._slots[slot], 0), -1
         with _blaming(lambda: self._name(index)):
             for index, environment in self._environments.items():
-                self._episodes[index] = _new_episode()
+                self._episodes[index] = new_episode()
                 seed = derive_seed(self._settings.seed, purpose, self._first + index)
                 write(index, environment.reset(seed), 0)
-                self._pulse()
+                self._heartbeat()
 
     def step(self, slot: int, step: int) -> list[dict[str, Any]]:
         """Take step `step` in every environment, and return the episodes that it ended."""
@@ -98,30 +100,29 @@ class Worker:
         rewards, terminations, truncations = (arrays[k][step] for k in ("rewards", "terminated", "truncated"))
         with _blaming(lambda: self._name(index)):
             for index, environment in self._environments.items():
-                frame, reward, terminated, truncated, died, room, position = environment.step(actions[index])
-                if not math.isfinite(reward):
-                    raise RunFailed(f"its reward is {reward}; NaN and infinity cannot be learned from")
-                episode = self._episodes[index]
-                episode["score"] += reward
-                episode["length"] += 1
-                if room is not None and room not in episode.setdefault("rooms", []):
-                    episode["rooms"].append(room)
-                if position is not None:
-                    arrays["places"][step, index] = room, *position
-                out_of_time = truncated or episode["length"] >= self._settings.max_steps_per_episode
-                terminal = terminated or (died and self._settings.terminal_on_life_loss)  # for learning only
-                truncated = out_of_time and not terminal
-                rewards[index], terminations[index], truncations[index] = reward, terminal, truncated
+                outcome, episode = environment.step(actions[index]), self._episodes[index]
+                if not math.isfinite(outcome.reward):
+                    raise RunFailed(
+                        f"its reward is {outcome.reward}; NaN and infinity cannot be learned from"
+                    )
+                add_step(episode, outcome)
+                if environment.spec.has_positions:
+                    arrays["places"][step, index] = outcome.info[PLACE]
+                out_of_time = outcome.truncated or episode["length"] >= self._settings.max_steps_per_episode
+                # A lost life is terminal for learning only.
+                terminal = outcome.terminated or (outcome.life_lost and self._settings.terminal_on_life_loss)
+                frame, truncated = outcome.frame, out_of_time and not terminal
+                rewards[index], terminations[index], truncations[index] = outcome.reward, terminal, truncated
                 if truncated:
                     for name, part in frame.items():
                         finals = arrays[f"final_{name}"]
                         finals[step % len(finals), index] = part
-                if terminated or out_of_time:
-                    finished.append({"env": self._first + index, **episode, "terminated": terminated})
-                    episode = self._episodes[index] = _new_episode()
+                if outcome.terminated or out_of_time:
+                    finished.append({"env": self._first + index, **finish(episode, outcome)})
+                    episode = self._episodes[index] = new_episode()
                     frame = environment.reset()
                 write(index, frame, episode["length"])
-                self._pulse()
+                self._heartbeat()
         return finished
 
     def retire(self, indices: list[int]) -> None:
@@ -129,11 +130,11 @@ class Worker:
         for index in self._environments.keys() & indices:
             self._environments.pop(index).close()
 
-    def film(self) -> None:
+    def record(self) -> None:
         """Keep shots of the next episode of environment 0, if this worker has it."""
         if 0 in self._environments:
             self._environments[0].close()
-            self._environments[0] = Filmed(make_environment(self._settings, for_video=True), self._shots)
+            self._environments[0] = Recorded(make_environment(self._settings, for_video=True), self._shots)
 
     def take_shots(self) -> list[Shot]:
         shots = self._shots.copy()
@@ -172,7 +173,3 @@ def _state_writer(arrays: SharedArrays, state: int) -> Callable[[int, Frame, int
             row[index] = frame[name]
 
     return write
-
-
-def _new_episode() -> dict[str, Any]:
-    return {"score": 0.0, "length": 0}

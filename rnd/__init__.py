@@ -1,20 +1,48 @@
-"""PPO with Random Network Distillation. The public names are `train`, `RNDBonus` and `__version__`."""
+"""PPO with Random Network Distillation. `__all__` lists the public names."""
 
+import importlib
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rnd.imports import ROOT, generic_names_from
 from rnd.launcher import train
+from rnd.spec import Spec
 
 if TYPE_CHECKING:
-    from rnd.bonus import RNDBonus
+    from rnd.bonus import Bonus, RNDBonus, Transitions
+    from rnd.networks.encoders import Encoder, Preprocessor
+    from training.evaluation.loaded_policy import LoadedPolicy
 
 __version__ = "0.1.0"
-__all__ = ["RNDBonus", "__version__", "train"]
+__all__ = [
+    "Bonus",
+    "Encoder",
+    "Preprocessor",
+    "RNDBonus",
+    "Spec",
+    "Transitions",
+    "__version__",
+    "load_policy",
+    "train",
+]
+# These are imported on first use, so that `rnd.train` and the command line start without torch.
+_MODULES = dict.fromkeys(["Bonus", "RNDBonus", "Transitions"], "rnd.bonus")
+_MODULES |= dict.fromkeys(["Encoder", "Preprocessor"], "rnd.networks.encoders")
+
+
+def load_policy(run_or_checkpoint: str | os.PathLike[str], best: bool = False) -> "LoadedPolicy":
+    """The policy of a checkpoint file, or of a run folder's newest or `best` checkpoint.
+
+    Raises:
+        ValueError: the checkpoint, its environment, or its bonus or encoder cannot be loaded.
+    """
+    with generic_names_from([str(ROOT)]):  # the caller may have a util.py
+        loading = importlib.import_module("training.evaluation.loaded_policy")
+    return loading.load_policy(Path(run_or_checkpoint).expanduser(), best)
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `rnd.train` and the command line start without torch.
-    if name == "RNDBonus":
-        from rnd.bonus import RNDBonus
-
-        return RNDBonus
+    if name in _MODULES:
+        return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'rnd' has no attribute {name!r}")

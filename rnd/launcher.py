@@ -4,6 +4,7 @@
 """
 
 import json
+import numbers
 import os
 import signal
 import site
@@ -14,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-PATH_VARIABLE = "RND_CALLER_PATH"  # environments/user_modules.py looks for the user's modules there
+from rnd.imports import GENERIC_NAMES, PATH_VARIABLE, ROOT
 
 
 def train(config: str | os.PathLike[str] | Mapping[str, Any] | None = None, **overrides: Any) -> Path:
@@ -22,7 +23,7 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any] | None = None, **ov
 
     Args:
         config: a preset's name, the path of a YAML file, or a mapping of settings.
-        overrides: settings in snake_case, which win over `config`.
+        overrides: settings in snake_case, which win over `config`. `bonus` and `encoder` may be classes.
 
     Raises:
         ValueError: a setting, an environment or a checkpoint was refused.
@@ -53,23 +54,43 @@ def command() -> None:
 
 
 def _plain(value: Any) -> Any:
-    """What JSON cannot hold: paths and numpy numbers travel as text, which the schema reads."""
-    return dict(value) if isinstance(value, Mapping) else str(value)
+    """What JSON cannot hold: a class travels as its name, numpy as builtins, and a path as text."""
+    if isinstance(value, type):
+        return _importable_name(value)
+    if hasattr(value, "state_dict"):
+        raise ValueError(
+            f"pass the class {type(value).__name__} and not an instance, with its arguments in "
+            "bonus_options or encoder_options"
+        )
+    if isinstance(value, Mapping):
+        return dict(value)
+    # A float32's digits are those that it prints, and not those of the nearest float64.
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
+        return float(str(value))
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _importable_name(kind: type) -> str:
+    name, module = kind.__qualname__, sys.modules.get(kind.__module__)
+    if kind.__module__ == "__main__" or "<locals>" in name or not getattr(module, "__file__", None):
+        raise ValueError(
+            f"{kind.__name__} cannot be imported for the training, as it is defined in a script, a "
+            f"notebook or a function. Put it at the top level of a file such as my_module.py (in a notebook, "
+            f"with %%writefile), and use `from my_module import {kind.__name__}`"
+        )
+    return f"{kind.__module__}:{name}"
 
 
 def _python_path() -> str:
     """The caller's, less any folder that would hide our packages. Environment workers still get those."""
-    root = Path(__file__).resolve().parent.parent
-    generic = [
-        name + ending for name in ("environments", "training", "util") for ending in (".py", "/__init__.py")
-    ]
+    generic = [name + ending for name in GENERIC_NAMES for ending in (".py", "/__init__.py")]
     theirs = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     paths = [entry for entry in theirs if not any(Path(entry, name).exists() for name in generic)]
     # On PYTHONPATH, site-packages would come before the standard library.
-    installed = root in (
-        Path(each).resolve() for each in (*site.getsitepackages(), site.getusersitepackages())
+    installed = ROOT in (
+        Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
     )
-    return os.pathsep.join(paths if installed else [str(root), *paths])
+    return os.pathsep.join(paths if installed else [str(ROOT), *paths])
 
 
 def _run(request: str, answer_descriptor: int) -> int:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def generalised_advantages(
+def generalized_advantages(
     rewards: Tensor, values: Tensor, discount: float, trace_decay: float, ends: Tensor | None = None
 ) -> Tensor:
     """GAE (Schulman et al., 2016), with c_t = 0 where an episode ended and 1 elsewhere:

@@ -1,4 +1,8 @@
-"""What N environments did in T steps, and how it is cut into minibatches."""
+"""What N environments did in T steps, and how frame stacks and minibatches are gathered from it.
+
+Frames are stored once. A rollout of T steps with stacks of S keeps S + T rows of frames: the S - 1 before the
+rollout, then one for each of its T + 1 states. A frame's age is the number of steps since its episode began.
+"""
 
 from dataclasses import dataclass
 
@@ -10,9 +14,9 @@ from torch import Tensor
 class Steps:
     """Host tensors, time-major. Where step t ends an episode, state t + 1 is the next one's first."""
 
-    frames: dict[str, Tensor]  # each part [stack + T, N, *shape]; see rnd.frames
+    frames: dict[str, Tensor]  # each part [stack + T, N, *shape]
     ages: Tensor  # [T + 1, N] int32: steps since the episode began
-    memory: Tensor  # [T + 1, N, memory_size] float32: the policy's, before it sees state t
+    hidden_states: Tensor  # [T + 1, N, hidden_state_size] float32: the RNN's, before it sees state t
     actions: Tensor  # [T, N] int64
     rewards: Tensor  # [T, N] float32, as the environment gave them
     terminated: Tensor  # [T, N] bool: the game is over, or under TerminalOnLifeLoss a life
@@ -32,7 +36,7 @@ class Rollout(Steps):
 
     values: Tensor  # [T + 1, N, 2] float32: extrinsic, intrinsic
     log_probs: Tensor  # [T, N] float32: of the actions, under the policy that took them
-    truncated: Tensor  # [T, N] bool: cut off by a time limit, and not terminated
+    truncated: Tensor  # [T, N] bool: ended by a time limit, and not terminated
     final_values: Tensor  # [T, N] float32: the extrinsic value of the last state, where truncated
 
     @property
@@ -42,11 +46,35 @@ class Rollout(Steps):
 
 @dataclass(frozen=True)
 class Batch(Steps):
-    """N windows from a replay. `memory` has only its first row."""
+    """N windows from a replay buffer. `hidden_states` has only its first row."""
 
-    is_step: Tensor  # [T, N] bool: false at the last state of an episode that was cut off
+    is_step: Tensor  # [T, N] bool: false at the last state of a truncated episode
     previous: Tensor  # [T + 1, N, 2] float32: the action and the reward before each state
-    weights: Tensor  # [N] float32: of importance, at most 1
+    weights: Tensor  # [N] float32: importance weights, at most 1
+    intrinsic: Tensor | None = None  # [T, N] float32: raw rewards as collected, unless scored on replay
+
+
+def stack_indices(ages: Tensor, stack: int, first_step: int = 0) -> Tensor:
+    """Where each stack's frames lie, oldest first. A young episode repeats its first frame.
+
+    Args:
+        ages: [K, N] integers, of the states from `first_step` on.
+    Returns:
+        [K, N, stack] int64 indices into frames flattened from [S + T, N] to [(S + T) N].
+    """
+    steps, envs = ages.shape
+    newest = torch.arange(steps).view(-1, 1, 1) + (first_step + stack - 1)
+    back = torch.minimum(torch.arange(stack - 1, -1, -1), ages.unsqueeze(-1))
+    return (newest - back) * envs + torch.arange(envs).view(-1, 1)
+
+
+def gather(frames: dict[str, Tensor], indices: Tensor) -> dict[str, Tensor]:
+    """Pick frames by flat index: each part goes from [S + T, N, *shape] to [*indices.shape, *shape]."""
+    flat = indices.flatten()
+    return {
+        name: part.flatten(0, 1).index_select(0, flat).view(*indices.shape, *part.shape[2:])
+        for name, part in frames.items()
+    }
 
 
 def shuffled_minibatches(

@@ -14,15 +14,15 @@ def weights_of(network: nn.Module) -> list[Tensor]:
 
 @torch.no_grad()
 def flatten(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([each.flatten() for each in tensors])
+    return torch.cat([tensor.flatten() for tensor in tensors])
 
 
 @torch.no_grad()
 def unflatten(flat: Tensor, tensors: Sequence[Tensor]) -> None:
     """The inverse of `flatten`, in place. It crosses to their device once."""
-    pieces = flat.to(tensors[0].device).split([each.numel() for each in tensors])
-    for tensor, piece in zip(tensors, pieces, strict=True):
-        tensor.copy_(piece.view(tensor.shape))
+    parts = flat.to(tensors[0].device).split([tensor.numel() for tensor in tensors])
+    for tensor, part in zip(tensors, parts, strict=True):
+        tensor.copy_(part.view(tensor.shape))
 
 
 @torch.no_grad()

@@ -4,13 +4,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests import QUICK_START
-
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the networks are tiny, and a second thread would mostly wait
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or hundreds of children each compile our source again
-os.environ["PYTHONPATH"] = QUICK_START
 pytest.register_assert_rewrite("tests.runs")
 
 

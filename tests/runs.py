@@ -12,18 +12,17 @@ from pathlib import Path
 import psutil
 import torch
 
-from tests import QUICK_START
 from training.runs.supervisor import train as supervise
 from training.settings import Request
-from util.config import Config
-from util.config_layers import entries_of
+from util.config.layers import entries_of
+from util.config.schema import Config
 from util.signals import StopFlag
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 ENVIRONMENT = {
     **os.environ,
-    "PYTHONPATH": os.pathsep.join([str(ROOT), QUICK_START]),
+    "PYTHONPATH": str(ROOT),
     "GLOO_SOCKET_IFNAME": "lo",
 }
 SMALL = {
@@ -98,7 +97,7 @@ def run(settings, **changes):
 def rnd(*arguments, path=()):
     """The `rnd` command as it is installed, with `path` on PYTHONPATH."""
     script = f"import sys; sys.path[0] = {str(ROOT)!r}; from rnd.launcher import command; command()"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([*path, QUICK_START])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
     return subprocess.run(
         [sys.executable, "-c", script, *arguments], env=environment, capture_output=True, text=True
     )
@@ -167,8 +166,12 @@ def load(path):
     return torch.load(path, weights_only=True)
 
 
+def saved_update():
+    return load(newest("run"))["progress"]["update"]
+
+
 def assert_same_run(folder, other):
-    """Logs, weights, optimiser, normalisers and the map are equal bit for bit, the clock aside."""
+    """Logs, weights, optimizer, normalizers and the map are equal bit for bit, the clock aside."""
 
     def logs(folder):
         timeless = [{k: v for k, v in line.items() if not k.startswith("time/")} for line in lines(folder)]
@@ -179,4 +182,5 @@ def assert_same_run(folder, other):
     ours, theirs = ([(c := load(newest(each)))["state"]["learner"], c["map"]] for each in (folder, other))
     for learner, _ in (ours, theirs):
         learner.pop("replay", None)  # a random token
+    assert ours[0].pop("routes", None) == theirs[0].pop("routes", None)
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)

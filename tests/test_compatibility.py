@@ -13,8 +13,8 @@ from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
 from tests.runs import rnd as command
 from training.runs.identity import default_folder
 from training.settings import PRESETS, Request
-from util.config import Config, key_of
-from util.config_layers import ALIASES
+from util.config.layers import ALIASES
+from util.config.schema import Config, key_of
 
 SURFACE = json.loads((DATA / "public-surface.json").read_text())
 
@@ -34,7 +34,7 @@ def test_the_same_settings_find_the_same_folder():
 def test_a_preset_keeps_its_values_or_its_runs_would_start_again_in_other_folders(preset):
     for algorithm, name in SURFACE["preset folders"][preset].items():
         request = Request(preset, flags={"algorithm": algorithm})
-        assert default_folder(request.finalise(request.on_preset())).name == name
+        assert default_folder(request.finalize(request.on_preset())).name == name
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,10 @@ def test_a_preset_keeps_its_values_or_its_runs_would_start_again_in_other_folder
     [
         (rnd.train, ["config", "overrides"]),
         (rnd.RNDBonus, ["observation_shape", "features", "discount", "scale_memory", "outputs"]),
+        (rnd.load_policy, ["run_or_checkpoint", "best"]),
+        (rnd.Bonus.rewards, ["self", "transitions"]),
+        (rnd.Bonus.losses, ["self", "batch"]),
+        (rnd.Encoder.forward, ["self", "stacks"]),
         (rnd.RNDBonus.forward, ["self", "observations"]),
         (rnd.RNDBonus.update_statistics, ["self", "observations"]),
         (rnd.RNDBonus.loss, ["self", "observations", "targets"]),

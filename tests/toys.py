@@ -1,4 +1,4 @@
-"""Tiny environments with known behaviour, as `tests.toys:<Id>-v0`."""
+"""Tiny environments with known behavior, as `tests.toys:<Id>-v0`."""
 
 import os
 import time
@@ -85,6 +85,51 @@ class Lottery(Counter):
         return observation, action, *rest
 
 
+class Wanderer(Counter):
+    """Nothing is random, and each observation and reward depends on all the actions so far."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self):
+        super().__init__(length=9)
+        self.observation_space = spaces.Box(-1, 1, (2,))
+
+    def reset(self, seed=None, options=None):
+        self.angle = 0.0
+        return super().reset(seed)
+
+    def step(self, action):
+        self.angle += 1 + action
+        observation, _, terminated, *_ = super().step(action)
+        info = {
+            "angle": np.float32(self.angle),
+            "is_success": np.True_,
+            "name": "text",
+            "nan": np.nan,
+            "row": observation,
+        }
+        return observation, float(observation[0]), terminated, False, info
+
+    def show(self):
+        return np.float32([np.sin(self.angle), np.cos(self.angle)])
+
+
+class Cues(gymnasium.Env):
+    """It shows two cues, one after the other, and pays at the end if each was answered with its number."""
+
+    action_space, observation_space = spaces.Discrete(3), spaces.Discrete(6)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.integers(3)
+        return self.state, {}
+
+    def step(self, action):
+        right, last = action == self.state % 3, self.state >= 3
+        self.state = 3 + self.np_random.integers(3)
+        return self.state, float(right and last), bool(last or not right), False, {}
+
+
 class Everything(gymnasium.Env):
     """Random observations from a space with every kind of part."""
 
@@ -110,6 +155,8 @@ gymnasium.register("ImageCounter-v0", Counter, kwargs={"shape": (36, 36)})
 gymnasium.register("LongCounter-v0", Counter, kwargs={"length": 1000})
 gymnasium.register("Payer-v0", Counter, kwargs={"length": 2, "rewards": (100, 300)})
 gymnasium.register("Overflows-v0", Counter, kwargs={"rewards": (3e38,)})
+gymnasium.register("Wanderer-v0", Wanderer)
+gymnasium.register("Cues-v0", Cues)
 gymnasium.register("Lottery-v0", Lottery)
 gymnasium.register("Everything-v0", Everything)
 for fault in ("Raises", "NanObservation", "NanReward", "HugeReward", "Reshapes", "Exits", "Crashes"):

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from environments.contract import PART_DTYPES, EnvSpec
 from rnd.rollout import Rollout, Steps
 from rnd.weights import flatten, weights_of
-from util.config import Config
+from util.config.schema import Config
 from util.shared import Layout, SharedArrays
 
 Kind = TypeVar("Kind", bound=Steps)
 
 
-def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> Layout:
+def slot_layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int) -> Layout:
     """The arrays of one rollout. `rnd.rollout.Rollout` explains those that the learner reads."""
     steps = config.rollout_steps
     layout: Layout = {
@@ -25,7 +25,7 @@ def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> L
         "actions": ((steps, envs), "int64"),
         "log_probs": ((steps, envs), "float32"),
         "values": ((steps + 1, envs, 2), "float32"),
-        "memory": ((steps + 1, envs, memory_size), "float32"),
+        "hidden_states": ((steps + 1, envs, hidden_state_size), "float32"),
         "final_values": ((steps, envs), "float32"),
         # Written by the workers.
         "ages": ((steps + 1, envs), "int32"),
@@ -37,7 +37,7 @@ def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> L
         layout["places"] = ((steps, envs, 3), "int16")  # room, row and column after each step
     for name, shape in spec.shapes.items():
         layout[name] = ((config.frame_stack + steps, envs, *shape), PART_DTYPES[name])
-        # The last frame of an episode that the newest step cut off; the actor values it at once.
+        # The last frame of an episode that the newest step truncated; the actor values it at once.
         layout[f"final_{name}"] = ((1, envs, *shape), PART_DTYPES[name])
     return layout
 
@@ -45,7 +45,7 @@ def slot_layout(config: Config, spec: EnvSpec, memory_size: int, envs: int) -> L
 def as_tensors(kind: type[Kind], arrays: SharedArrays) -> Kind:
     """A Rollout or a Batch on the arrays' own memory."""
     frames = {name: torch.from_numpy(arrays[name]) for name in PART_DTYPES if name in arrays}
-    names = [field.name for field in dataclasses.fields(kind) if field.name != "frames"]
+    names = [field.name for field in dataclasses.fields(kind) if field.name in arrays]
     return kind(frames, **{name: torch.from_numpy(arrays[name]) for name in names})
 
 
@@ -64,7 +64,7 @@ class SharedModel:
 
     @classmethod
     def of(cls, policy: nn.Module) -> "SharedModel":
-        model = cls(sum(each.numel() for each in weights_of(policy)))
+        model = cls(sum(weight.numel() for weight in weights_of(policy)))
         model.publish(policy)
         return model
 

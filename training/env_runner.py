@@ -2,45 +2,39 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from environments.contract import EnvSpec
+from environments.worker import Worker
 from training.actor import Actor
+from training.algorithm import Algorithm
 from training.buffers import SharedModel
 from training.pool import WorkerPool
 from training.runs.display import Display
 from training.runs.room_map import tally_rooms
-from training.runs.run import Played
-from util.config import Config
+from training.runs.run import EpisodeLog
+from util.config.schema import Config
 from util.console import note
 from util.seeds import derive_seed
 from util.shared import SharedArrays
 from util.signals import StopFlag
 
-
-class Collected(NamedTuple):
-    slot: int
-    played: Played
-    seconds: dict[str, float]
+_CHECKPOINT_KEYS = {"hidden_states": "memory"}
 
 
 class Runner(Protocol):
-    """What the warm-up needs: ParallelEnvironmentRunner explains it."""
+    """What the loops need of one runner or of a group of them. ParallelEnvironmentRunner explains it."""
+
+    def refresh_weights(self) -> None: ...
 
     def reset(self, purpose: str) -> None: ...
 
     def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int: ...
 
-
-class Collector(Runner, Protocol):
-    """What the lockstep loop needs."""
-
-    def refresh_weights(self) -> None: ...
-
-    def collect(self, update: int) -> Collected: ...
+    def collect(self, update: int) -> tuple[int, EpisodeLog]: ...
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -55,6 +49,7 @@ class ParallelEnvironmentRunner:
 
     def __init__(
         self,
+        algorithm: Algorithm,
         config: Config,
         spec: EnvSpec,
         pool: WorkerPool,
@@ -66,9 +61,9 @@ class ParallelEnvironmentRunner:
         self._config, self._spec, self._pool, self._actor = config, spec, pool, actor
         self._slots, self._model, self._stop = slots, model, stop
         # The rows that lead into a rollout: its first state, and the frames stacked under it.
-        self._lead_rows = {"ages": 1, "memory": 1} | dict.fromkeys(spec.shapes, config.frame_stack)
-        if "previous" in slots[0]:
-            self._lead_rows["previous"] = 1
+        self._lead_rows = dict.fromkeys(["ages", *algorithm.actor.carried], 1) | dict.fromkeys(
+            spec.shapes, config.frame_stack
+        )
         self._lead: dict[str, np.ndarray] = {}
         self._weights = torch.zeros(0)
         self._slot = 0
@@ -85,7 +80,7 @@ class ParallelEnvironmentRunner:
         arrays = self._slots[self._slot]
         for name, rows in self._lead_rows.items():
             arrays[name][:rows] = 0
-        self._pool.call("reset", self._slot, purpose)
+        self._pool.call(Worker.reset, self._slot, purpose)
         self._lead = {name: arrays[name][:rows].copy() for name, rows in self._lead_rows.items()}
 
     def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int:
@@ -94,13 +89,13 @@ class ParallelEnvironmentRunner:
         random = np.random.default_rng(derive_seed(self._config.seed, "warm-up actions", number))
         arrays["actions"][:] = random.integers(self._spec.actions, size=self._all_steps)[:, self._columns]
         for step in range(steps):
-            self._pool.call("step", slot, step)
+            self._pool.step(slot, step)
             on_step()
         self._end(steps)
         return slot
 
-    def collect(self, update: int) -> Collected:
-        """Play the rollout that update number `update` learns from. Raises Stopped on a stop request."""
+    def collect(self, update: int) -> tuple[int, EpisodeLog]:
+        """Play the rollout for update number `update`, and return its slot. A stop request raises Stopped."""
         slot, arrays = self._begin()
         steps, envs = self._all_steps
         random = np.random.default_rng(derive_seed(self._config.seed, "actions", update))
@@ -111,7 +106,7 @@ class ParallelEnvironmentRunner:
             self._actor.act(slot, step)
             acted = time.perf_counter()
             episodes += [
-                {"agent_steps": (step + 1) * envs, **each} for each in self._pool.call("step", slot, step)
+                {"agent_steps": (step + 1) * envs, **episode} for episode in self._pool.step(slot, step)
             ]
             emulation_seconds += time.perf_counter() - acted
             if self._config.bootstrap_time_limit and arrays["truncated"][step].any():
@@ -122,13 +117,15 @@ class ParallelEnvironmentRunner:
         seconds, rooms = {"environments": emulation_seconds, "inference": inference_seconds}, []
         if self._spec.has_positions:
             rooms = tally_rooms(arrays["places"], arrays["image"][-steps:], arrays["ages"][1:] == 0, envs)
-        return Collected(slot, Played(episodes, rooms), seconds)
+        return slot, EpisodeLog(episodes, rooms, seconds)
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next rollout depends on."""
         return {
-            "environments": self._pool.call("state_dict"),
-            "lead": {name: torch.from_numpy(rows) for name, rows in self._lead.items()},
+            "environments": self._pool.state_dict(),
+            "lead": {
+                _CHECKPOINT_KEYS.get(name, name): torch.from_numpy(rows) for name, rows in self._lead.items()
+            },
             # At lag 0 the learner's weights are the actor's.
             "weights": self._weights if self._config.policy_lag else None,
         }
@@ -139,7 +136,10 @@ class ParallelEnvironmentRunner:
         snapshots = state["environments"]
         if len(snapshots) == self._config.num_workers and all(snapshots):
             self._pool.load_state_dict(snapshots[self._columns])
-            self._lead = {name: rows.numpy()[:, self._columns] for name, rows in state["lead"].items()}
+            self._lead = {
+                name: state["lead"][_CHECKPOINT_KEYS.get(name, name)].numpy()[:, self._columns]
+                for name in self._lead_rows
+            }
             return
         cause = "NumWorkers changed" if all(snapshots) else f"{self._config.env_name} has no snapshots"
         if self._columns.start == 0:
@@ -161,7 +161,7 @@ class ParallelEnvironmentRunner:
 
 
 def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:
-    """The states of runners with neighbouring slices, as that of one runner with them all."""
+    """The states of runners with neighboring slices, as that of one runner with them all."""
     first = states[0]
     return first | {
         "environments": [snapshot for state in states for snapshot in state["environments"]],
@@ -170,9 +170,9 @@ def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def warm_up(config: Config, spec: EnvSpec, runner: Runner, learn: Callable[[int, int], object]) -> None:
-    """Show the normalisers some random play, if there are any. `learn` takes a slot and its filled steps."""
-    has_normalisers = config.bonus != "none" or config.normalize_images or "vector" in spec.shapes
-    if not config.num_init_steps or not has_normalisers:
+    """Show the normalizers some random play, if there are any. `learn` takes a slot and its filled steps."""
+    has_normalizers = config.bonus != "none" or config.normalize_images or "vector" in spec.shapes
+    if not config.num_init_steps or not has_normalizers:
         return
     runner.reset("warm-up")
     with Display("warm-up", 0, config.num_init_steps * config.num_workers) as display:

@@ -5,21 +5,26 @@ When the actor runs on XLA, it lives here too, and the runner calls it through t
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch import Tensor
 
 from environments.contract import EnvSpec
-from rnd.agents.core import Schedule
-from rnd.peers import Peers
+from rnd.agents.train_state import Schedule, TrainState
+from rnd.bonus import Bonus
+from rnd.bonus.intrinsic import IntrinsicRewards
+from rnd.execution.executor import Executor
+from rnd.execution.peers import Peers
 from rnd.weights import flatten, weights_of
-from training.actor import Acting
+from training.algorithm import Algorithm
 from training.buffers import SharedModel, as_rollout
-from training.networks import build_core, build_engine
+from training.networks import build_executor, build_policy, initial_networks
 from util.checkpoints import copy_to_host
-from util.config import Config
+from util.child import Child, Heartbeat
+from util.config.schema import Config
 from util.devices import Device, explaining_out_of_memory
 from util.errors import RunFailed, Stopped
 from util.machine import release_freed_memory
@@ -29,16 +34,41 @@ from util.seeds import derive_seed
 from util.shared import SharedArrays
 from util.signals import StopFlag
 
+_INTRINSIC_METRICS = ("loss/value_int", "value/explained_variance_int", "value/mean_int")
+
+
+class AgentContext(NamedTuple):
+    """What an algorithm builds its agent from."""
+
+    config: Config
+    spec: EnvSpec
+    policy: Any  # what its `build_network` returned
+    bonus: Bonus | None
+    executor: Executor
+    slots: Sequence[SharedArrays]
+    heartbeat: Heartbeat
+
+
+class Agent(Protocol):
+    state: TrainState
+    intrinsic: IntrinsicRewards
+    interruptible: bool  # whether restoring `state` undoes an update that a stop request cut short
+
+    def update(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]: ...
+
+    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
+        """What to checkpoint beside `state`. What is too large for that may go into the file `bulk`."""
+
+    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None: ...
+
+    def close(self) -> None: ...
+
 
 class Learner:
-    """An algorithm adds `_learn`, and the agent behind it."""
-
-    undoable = False  # if so, a stop request need not wait for an update on the CPU, at the price of a copy
-
     def __init__(
         self,
-        pulse: Callable[[], None],
-        acting: Acting,
+        heartbeat: Heartbeat,
+        algorithm: Algorithm,
         config: Config,
         spec: EnvSpec,
         placement: Placement,
@@ -46,33 +76,38 @@ class Learner:
         model: SharedModel,
         stop: StopFlag,
     ) -> None:
-        self._config, self._spec, self._slots, self._model = config, spec, slots, model
-        self._pulse, self._rank = pulse, placement.rank
-        self._rollouts = [as_rollout(slot) for slot in slots]
+        self._config, self._slots, self._model, self._rank = config, slots, model, placement.rank
         self._device = device = Device(placement.learner, config, placement.learner_threads)
         self._devices = {"learner": device}
         if placement.actor == "xla":
             self._devices["actor"] = device if device.is_xla else Device("xla", config, device.threads)
-            policy, uncompiled = acting.build_policy(config, spec), config.replace(compile_actor=False)
-            self.actor = acting.actor(policy, slots, self._devices["actor"], uncompiled, placement.envs)
-        peers = Peers(join_learners(placement.rank, device.torch.type == "cuda", config.hang_seconds))
-        self._undoable = self.undoable and device.is_cpu and peers.count == 1  # peers would have to agree
+            network, uncompiled = build_policy(algorithm, config, spec), config.replace(compile_actor=False)
+            self._actor = algorithm.actor(network, slots, self._devices["actor"], uncompiled, placement.envs)
+        self._peers = Peers(join_learners(placement.rank, device.torch.type == "cuda", config.hang_seconds))
 
-        def after_piece() -> None:
+        def sync() -> None:
             device.run_pending()
-            pulse()
-            if self._undoable:
+            heartbeat()
+            if self._interruptible:
                 stop.check()
 
-        self.core = build_core(acting, config, spec, build_engine(config, spec, device, after_piece, peers))
+        assert algorithm.build_agent is not None
+        executor = build_executor(algorithm, config, spec, device, sync, self._peers)
+        networks = initial_networks(algorithm, config, spec, config.num_workers, device)
+        self._agent = algorithm.build_agent(AgentContext(config, spec, *networks, executor, slots, heartbeat))
+        # It costs a copy of the state for each update, and peers would have to agree on it.
+        self._interruptible = self._agent.interruptible and device.is_cpu and self._peers.count == 1
         self._publish()
 
     def describe_devices(self) -> dict[str, str]:
         return {role: device.description for role, device in self._devices.items()}
 
     def warm_up(self, slot: int, steps: int) -> None:
+        """Start the observation statistics from the first `steps` steps of random play in a slot."""
+        rollout = as_rollout(self._slots[slot])
         try:
-            self.core.warm_up(self._rollouts[slot], steps)
+            self._agent.state.warm_up(rollout.next_frames(steps))
+            self._agent.intrinsic.warm_up(rollout, steps)
         except ConnectionError as error:
             raise lost_contact(error) from error
         self._publish()
@@ -80,55 +115,83 @@ class Learner:
     @explaining_out_of_memory("Lower BatchSize first, then NumWorkers or RolloutSteps, or set UseBF16")
     def update(self, slot: int, update: int, schedule: Schedule) -> dict[str, float]:
         """Learn from a slot, and return the metrics. A stop request may undo the update and raise Stopped."""
-        began = time.perf_counter()
-        before = copy_to_host(self.core.state_dict()) if self._undoable else {}
+        began, agent, seed = time.perf_counter(), self._agent, self._config.seed
+        before = copy_to_host(agent.state.state_dict()) if self._interruptible else {}
         purpose = f"minibatches of rank {self._rank.index}" if self._rank.index else "minibatches"
-        generator = torch.Generator().manual_seed(derive_seed(self._config.seed, purpose, update))
+        generator = torch.Generator().manual_seed(derive_seed(seed, purpose, update))
+        self._device.seed(derive_seed(seed, "bonus", update))  # so that its dropout resumes exactly
         try:
-            metrics = self._learn(slot, schedule, generator)
+            metrics = agent.update(slot, schedule, generator)
+            agent.intrinsic.after_update()
             self._publish()
             metrics |= self._compare_weights()
         except Stopped:
-            self.core.load_state_dict(before)
+            agent.state.load_state_dict(before)
             raise
         except ConnectionError as error:
             raise lost_contact(error) from error
-        check_finite(metrics, update)
+        metrics = checked_metrics(metrics, self._config, update)
         for device in self._devices.values():
             metrics |= device.metrics()
         return metrics | schedule.metrics() | {"time/learning_seconds": time.perf_counter() - began}
 
     def state_dict(self, bulk: Path | None) -> dict[str, Any]:
         release_freed_memory()
-        return copy_to_host(self.core.state_dict())
+        return copy_to_host(self._agent.state.state_dict()) | self._agent.state_dict(bulk)
 
     def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
-        self.core.load_state_dict(state)
+        self._agent.state.load_state_dict(state)
+        self._agent.load_state_dict(state, bulk)
         self._publish()
 
-    def close(self) -> None:
-        """The device is released with the process."""
+    def load_actor(self, weights: Tensor) -> None:
+        self._actor.load(weights)
 
-    def _learn(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
-        raise NotImplementedError
+    def act(self, slot: int, step: int) -> None:
+        self._actor.act(slot, step)
+
+    def value_final_frames(self, slot: int, step: int) -> None:
+        self._actor.value_final_frames(slot, step)
+
+    def close(self) -> None:
+        self._agent.close()
 
     def _publish(self) -> None:
         self._device.run_pending()
-        self._model.publish(self.core.policy)
+        self._model.publish(self._agent.state.policy)
 
     def _compare_weights(self) -> dict[str, float]:
         """Ranks apply the same gradients, so only unlike hardware can make their weights differ."""
-        peers = self.core.engine.peers
-        if peers.count == 1:
+        if self._peers.count == 1:
             return {}
-        bits = flatten(weights_of(self.core.modules)).view(torch.int32)
-        checksums = peers.join(bits.sum().view(1, 1).cpu())
-        return {"ranks/count": peers.count, "ranks/distinct_weights": len(checksums.unique())}
+        bits = flatten(weights_of(self._agent.state.modules)).view(torch.int32)
+        checksums = self._peers.join(bits.sum().view(1, 1).cpu())
+        return {"ranks/count": self._peers.count, "ranks/distinct_weights": len(checksums.unique())}
 
 
-def check_finite(metrics: dict[str, float], update: int) -> None:
+class RemoteActor:
+    """Stands for the actor in the learner's process, which alone may open an XLA device."""
+
+    def __init__(self, learner: Child[Learner]) -> None:
+        self._learner = learner
+
+    def load(self, weights: Tensor) -> None:
+        self._learner.call(Learner.load_actor, weights)
+
+    def act(self, slot: int, step: int) -> None:
+        self._learner.call(Learner.act, slot, step)
+
+    def value_final_frames(self, slot: int, step: int) -> None:
+        self._learner.call(Learner.value_final_frames, slot, step)
+
+
+def checked_metrics(metrics: dict[str, float], config: Config, update: int) -> dict[str, float]:
+    """An update's metrics, less the intrinsic stream's where there is no bonus. All must be finite."""
+    unused = _INTRINSIC_METRICS if config.bonus == "none" else ()
+    metrics = {name: value for name, value in metrics.items() if name not in unused}
     if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
         raise RunFailed(
             f"update {update} gave NaN or infinity in {', '.join(broken)}. The last good checkpoint is "
             "kept; a lower LearningRate, ClipGradNorm or ScaleRewards may help"
         )
+    return metrics

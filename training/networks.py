@@ -1,69 +1,93 @@
-"""The networks that a run's settings and environment call for."""
+"""The networks, the executor and the agent's settings that a run calls for."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from environments.contract import EnvSpec
-from rnd.agents.core import Core, CoreSettings
-from rnd.bonus import RNDBonus
-from rnd.engine import Engine
+from rnd.bonus import Bonus
+from rnd.execution.executor import Executor
+from rnd.execution.peers import Peers
 from rnd.networks.layers import share_patches
 from rnd.networks.trunk import Trunk
-from rnd.peers import Peers
-from training.actor import Acting
-from util.config import Config
+from training.algorithm import Algorithm
+from training.extensions import build_bonus, build_encoder
+from util.config.schema import Config
 from util.devices import Device
+from util.errors import BadInput
 from util.seeds import derive_seed
 
 PAPER_PREDICTOR_ENVS = 32  # the paper keeps the predictor's batch at its size with this many environments
-_PIECE_VALUES = 256 * 4 * 84 * 84  # the input of a piece on the CPU: its activations then fit the cache
+_MICROBATCH_VALUES = 256 * 4 * 84 * 84  # its input on the CPU: the activations then fit the cache
+Settings = TypeVar("Settings")
 
 
-def build_bonus(config: Config, spec: EnvSpec) -> RNDBonus | None:
-    if config.bonus == "none":
-        return None
-    discount, memory = config.int_reward_discount, config.bonus_scale_memory
-    return RNDBonus(spec.shapes, config.bonus_size, discount, memory, config.bonus_outputs)
+def build_policy(algorithm: Algorithm, config: Config, spec: EnvSpec) -> Trunk:
+    return algorithm.build_network(build_encoder(config, spec), config, spec)
 
 
-def build_engine(
-    config: Config, spec: EnvSpec, device: Device, after_piece: Callable[[], None], peers: Peers
-) -> Engine:
-    size, threads = piece_size(config, spec, device.is_cpu), device.threads if device.is_cpu else 1
-    moving = (device.upload, after_piece, device.shard, device.download)
-    return Engine(device.torch, size, threads, not device.is_xla, *moving, peers)
-
-
-def build_core(acting: Acting, config: Config, spec: EnvSpec, engine: Engine) -> Core:
-    """With the run's first weights, which the seed decides."""
-    share = config.rnd_update_proportion or min(1.0, PAPER_PREDICTOR_ENVS / config.num_workers)
+def initial_networks(
+    algorithm: Algorithm, config: Config, spec: EnvSpec, num_envs: int, device: Device
+) -> tuple[Trunk, Bonus | None]:
+    """For training on `device`, with the initial weights that the run's seed decides."""
     torch.manual_seed(derive_seed(config.seed, "weights"))
-    policy, bonus = acting.build_policy(config, spec), build_bonus(config, spec)
-    core = Core(policy, bonus, config.section(CoreSettings, rnd_update_proportion=share), engine)
-    if engine.device.type == "cpu":
-        share_patches(core.modules)
-    return core
+    networks = build_policy(algorithm, config, spec), build_bonus(config, spec, num_envs)
+    for network in networks:
+        if network is not None and device.is_cpu:
+            share_patches(network)
+    return networks
 
 
 def load_networks(
-    acting: Acting, config: Config, spec: EnvSpec, state: dict[str, Any]
-) -> tuple[Trunk, RNDBonus | None]:
-    """From a checkpoint's `state`."""
-    policy, bonus = acting.build_policy(config, spec), build_bonus(config, spec)
-    policy.load_state_dict(state["learner"]["policy"])
-    if bonus is not None:
-        bonus.load_state_dict(state["learner"]["bonus"])
+    algorithm: Algorithm, config: Config, spec: EnvSpec, state: dict[str, Any]
+) -> tuple[Trunk, Bonus | None]:
+    """From a checkpoint's `state`. The bonus is for one environment."""
+    policy, bonus = build_policy(algorithm, config, spec), build_bonus(config, spec, num_envs=1)
+    try:
+        policy.load_state_dict(state["learner"]["policy"])
+        if bonus is not None:
+            bonus.load_state_dict(state["learner"]["bonus"])
+    except RuntimeError as error:
+        raise BadInput(
+            f"the checkpoint does not fit Encoder {config.encoder} and Bonus {config.bonus} as their code "
+            f"and options are now: {' '.join(str(error).split()):.400}"
+        ) from error
     return policy, bonus
 
 
-def piece_size(config: Config, spec: EnvSpec, on_cpu: bool) -> int:
+def agent_settings(kind: type[Settings], config: Config, **changes: Any) -> Settings:
+    proportion = config.rnd_update_proportion or min(1.0, PAPER_PREDICTOR_ENVS / config.num_workers)
+    int_coeff = 0.0 if config.bonus == "none" else config.int_coeff
+    return config.section(kind, rnd_update_proportion=proportion, int_coeff=int_coeff, **changes)
+
+
+def build_executor(
+    algorithm: Algorithm,
+    config: Config,
+    spec: EnvSpec,
+    device: Device,
+    sync: Callable[[], None],
+    peers: Peers,
+) -> Executor:
+    return Executor(
+        device.torch,
+        microbatch_size(algorithm, config, spec, device.is_cpu),
+        threads=device.threads if device.is_cpu else 1,
+        fused_adam=not device.is_xla,
+        upload=device.upload,
+        sync=sync,
+        shard=device.shard,
+        download=device.download,
+        peers=peers,
+    )
+
+
+def microbatch_size(algorithm: Algorithm, config: Config, spec: EnvSpec, on_cpu: bool) -> int:
     """Samples per forward and backward pass. An accelerator takes the whole minibatch."""
-    if not on_cpu:
-        return config.samples_per_step
-    return min(config.samples_per_step, max(1, _PIECE_VALUES // sample_values(config, spec)))
+    whole = algorithm.samples_per_step(config)
+    return min(whole, max(1, _MICROBATCH_VALUES // sample_values(config, spec))) if on_cpu else whole
 
 
 def sample_values(config: Config, spec: EnvSpec) -> int:

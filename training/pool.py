@@ -1,13 +1,13 @@
 """The environment workers, addressed as one."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from environments.contract import EnvSettings, EnvSpec
 from environments.worker import Probe, Worker
-from training.team import Team, split_evenly
-from util.child import Children
-from util.config import Config
+from util.child import ChildGroup, Children
+from util.config.schema import Config
 from util.shared import SharedArrays
 from util.signals import StopFlag
 
@@ -17,12 +17,18 @@ def probe_environment(config: Config) -> tuple[EnvSpec, int]:
     with Children(config.in_process, config.hang_seconds) as children:
         probe = children.start("probe", Probe, config.section(EnvSettings))
         probe.reply()
-        fields, worker_bytes = probe.call("describe")
+        fields, worker_bytes = probe.call(Probe.describe)
     return EnvSpec(**fields), worker_bytes
 
 
-class WorkerPool:
-    """Each worker steps a slice of `envs`."""
+def split_evenly(envs: int, parts: int) -> list[range]:
+    """Contiguous slices, so that joined replies are in the environments' order."""
+    edges = [envs * number // parts for number in range(parts + 1)]
+    return [range(*edge) for edge in itertools.pairwise(edges)]
+
+
+class WorkerPool(ChildGroup[Worker]):
+    """Each worker steps a slice of `envs`. A stop request does not wait for a slow environment."""
 
     def __init__(
         self,
@@ -39,17 +45,16 @@ class WorkerPool:
             children.start(f"worker {number}", Worker, settings, envs.start, own, slots)
             for number, own in enumerate(self._slices)
         ]
-        self._team = Team(workers, stop)
+        super().__init__(workers, stop, stoppable=True)
 
-    def await_replies(self) -> None:
-        self._team.await_replies(patiently=False)
+    def step(self, slot: int, step: int) -> list[dict[str, Any]]:
+        """Returns the episodes that the step ended."""
+        return [episode for episodes in self.call(Worker.step, slot, step) for episode in episodes]
 
-    def call(self, method: str, *arguments: Any) -> list[Any]:
-        """Joins the lists that the workers return. A stop request does not wait for a slow environment."""
-        replies = self._team.call(method, *arguments, patiently=False)
-        return [item for reply in replies for item in reply or ()]
+    def state_dict(self) -> list[dict[str, Any] | None]:
+        return [snapshot for snapshots in self.call(Worker.state_dict) for snapshot in snapshots]
 
     def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        for worker, own in zip(self._team.members, self._slices, strict=True):
-            worker.request("load_state_dict", states[own.start : own.stop])
-        self.await_replies()
+        for worker, own in zip(self.members, self._slices, strict=True):
+            worker.request(Worker.load_state_dict, states[own.start : own.stop])
+        self.replies()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import yaml
 
-from util.config import DEVICES, Config, key_of, names_in, users_of
-from util.config_files import read_file
-from util.config_layers import Entry, Layer, combine, entries_of, read_layer
+from util.config.files import read_file
+from util.config.layers import Entry, Layer, combine, entries_of, read_layer
+from util.config.schema import DEVICES, Config, key_of, names_in, users_of
 from util.console import note
 from util.errors import BadInput
 
@@ -43,7 +43,7 @@ class Request:
         """A checkpoint's settings take the preset's place, but for its devices and paths."""
         return combine(dict(stored_config(settings)), self.file, self.flags)
 
-    def finalise(self, config: Config) -> Config:
+    def finalize(self, config: Config) -> Config:
         """Check the settings against each other, drop those of other algorithms, and round BatchSize."""
         for name in (name for name in self.flags if not config.uses(name)):
             users = " and ".join(users_of(name))
@@ -53,11 +53,14 @@ class Request:
         if unused := [key_of(name) for name in self.file if not config.uses(name)]:
             note(f"Algorithm {config.algorithm} has no use for {', '.join(unused)}")
         config = Config(**{name: value for name, value in config if config.uses(name)})
-        if not config.ext_coeff and not (config.int_coeff and config.bonus == "rnd"):
+        if not config.ext_coeff and not (config.int_coeff and config.bonus != "none"):
             raise BadInput("ExtCoeff is 0 and the bonus is off, which leaves nothing to learn from")
         if not config.ext_coeff and config.int_coeff_fade:
             note("IntCoeffFade is left out: with ExtCoeff 0, the bonus is all that there is to learn from")
             config = config.replace(int_coeff_fade=None)
+        if not config.ext_coeff and config.self_imitation:
+            note("SelfImitation is left out: it would learn from the game's rewards, and ExtCoeff is 0")
+            config = config.replace(self_imitation=0)
         for name, need in _idle_settings(config).items():
             if name in self.flags:
                 note(f"{key_of(name)} has no effect without {need}")
@@ -68,6 +71,8 @@ def _idle_settings(config: Config) -> dict[str, str]:
     """The settings that another one switches off, each with what it needs."""
     by_epsilon = config.exploration == "epsilon"
     needs = [
+        (config.bonus == "rnd", "Bonus rnd", ["bonus_size", "bonus_outputs"]),
+        (config.bonus != "none", "a Bonus", ["bonus_options"]),
         (config.recurrent, "Recurrent", ["recurrent_cell"]),
         (config.policy_lag, "PolicyLag 1", ["lag_correction"]),
         (config.use_sticky_action, "UseStickyAction", ["sticky_action_prob"]),

@@ -1,8 +1,8 @@
 """One handle for every child process: start it, send a request, await the reply, stop it.
 
-A child serves the methods of one object, `server(pulse, *arguments)`, in strict request and reply on one
+A child serves the methods of one object, `server(heartbeat, *arguments)`, in strict request and reply on one
 Pipe. There are no locks or queues, which a killed process could leave held. During long work the server
-calls `pulse()`, which tells a slow child from one that hangs.
+calls `heartbeat()`, which tells a slow child from one that hangs.
 """
 
 import ctypes
@@ -16,13 +16,14 @@ import struct
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from operator import attrgetter
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from util.console import escape_unencodable
 from util.errors import BadInput, ChildLost, RunFailed, Stopped
 from util.signals import STOP_SIGNALS, StopFlag
 
@@ -30,9 +31,13 @@ _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _ERRORS = {error.__name__: error for error in (BadInput, ChildLost, RunFailed, Stopped)}
+Heartbeat = Callable[[], None]
+Server = TypeVar("Server")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
-class Child:
+class Child(Generic[Server]):
     """A spawned process. Its first reply, to no request, says that the server is built."""
 
     def __init__(
@@ -41,16 +46,16 @@ class Child:
         server: Callable[..., Any],
         arguments: tuple,
         hang_seconds: float,
-        pulse: Callable[[], None],
+        heartbeat: Heartbeat,
     ) -> None:
-        self.name, self._hang_seconds, self._pulse = name, hang_seconds, pulse
+        self.name, self._hang_seconds, self._heartbeat = name, hang_seconds, heartbeat
         self._arguments = arguments  # shared memory that this process lets go of is given out again
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         _set_deadline(self._pipe, hang_seconds)
-        self._pulses = context.RawValue("Q", 0)
+        self._beats = context.RawValue("Q", 0)
         self._process = context.Process(
-            target=_serve, name=name, args=(name, far_end, self._pulses, os.getpid(), server, arguments)
+            target=_serve, name=name, args=(name, far_end, self._beats, os.getpid(), server, arguments)
         )
         # The child inherits the mask, so that a Ctrl-C to the group cannot hit it before it ignores those.
         resource_tracker.ensure_running()  # starting this helper would reset the mask
@@ -64,23 +69,28 @@ class Child:
         for source in (self._pipe, self._process.sentinel):
             self._events.register(source, select.POLLIN)
 
-    def request(self, method: str, *arguments: Any) -> None:
+    def request(
+        self,
+        method: Callable[Concatenate[Server, Arguments], Any],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> None:
         try:
             # Plain pickle, as multiprocessing's own would move tensors to /dev/shm.
-            self._pipe.send_bytes(pickle.dumps((method, arguments), protocol=5))
+            self._pipe.send_bytes(pickle.dumps((method.__name__, arguments, options), protocol=5))
         except OSError:
             raise self._loss() from None
 
     def reply(self, unless: StopFlag | None = None) -> Any:
         """The result of the last request. Raises Stopped, and spoils the child, once `unless` is set."""
-        silent_seconds, pulses = 0.0, self._pulses.value
+        silent_seconds, beats = 0.0, self._beats.value
         # Counting polls, not the clock, keeps a suspended machine from looking like a hang.
         while not (ready := dict(self._events.poll(1000 * _POLL_SECONDS))):
-            self._pulse()
+            self._heartbeat()
             if unless is not None:
                 unless.check()
-            silent_seconds = silent_seconds + _POLL_SECONDS if pulses == self._pulses.value else 0.0
-            pulses = self._pulses.value
+            silent_seconds = silent_seconds + _POLL_SECONDS if beats == self._beats.value else 0.0
+            beats = self._beats.value
             if silent_seconds >= self._hang_seconds or not self._process.is_alive():
                 raise self._loss()
         try:
@@ -97,8 +107,14 @@ class Child:
         """Whether `reply` would end at once, with a result or with the child's loss."""
         return bool(self._events.poll(0))
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        self.request(method, *arguments)
+    def call(
+        self,
+        method: Callable[Concatenate[Server, Arguments], Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Result:
+        """Have the child run a method of its server, as in `learner.call(Learner.update, ...)`."""
+        self.request(method, *arguments, **options)
         return self.reply()
 
     def hang_up(self) -> None:
@@ -124,7 +140,7 @@ class Child:
         return RunFailed(f"the {self.name} exited with status {status}")
 
 
-class InProcessChild(Child):
+class InProcessChild(Child[Server]):
     """The twin of Child for debuggers and quick tests: the server lives in this process."""
 
     def __init__(
@@ -133,13 +149,18 @@ class InProcessChild(Child):
         server: Callable[..., Any],
         arguments: tuple,
         hang_seconds: float,
-        pulse: Callable[[], None],
+        heartbeat: Heartbeat,
     ) -> None:
-        self.name, self.server = name, server(pulse, *arguments)
+        self.name, self.server = name, server(heartbeat, *arguments)
         self._work: Callable[[], Any] = lambda: None
 
-    def request(self, method: str, *arguments: Any) -> None:
-        self._work = lambda: attrgetter(method)(self.server)(*arguments)
+    def request(
+        self,
+        method: Callable[Concatenate[Server, Arguments], Any],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> None:
+        self._work = lambda: getattr(self.server, method.__name__)(*arguments, **options)
 
     def reply(self, unless: StopFlag | None = None) -> Any:
         return self._work()
@@ -157,18 +178,24 @@ class InProcessChild(Child):
 class Children:
     """Starts children, and stops them all when its block ends.
 
-    A child with children gives its `pulse`. They have their own deadlines, so its wait for them is no hang.
+    A child with children gives its `heartbeat`. They have their own deadlines, so its wait is no hang.
     """
 
-    def __init__(
-        self, in_process: bool, hang_seconds: float, pulse: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, in_process: bool, hang_seconds: float, heartbeat: Heartbeat = lambda: None) -> None:
         self._kind = InProcessChild if in_process else Child
-        self._hang_seconds, self._pulse = hang_seconds, pulse
+        self._hang_seconds, self._heartbeat = hang_seconds, heartbeat
         self._started: list[Child] = []
 
-    def start(self, name: str, server: Callable[..., Any], *arguments: Any) -> Child:
-        self._started.append(self._kind(name, server, arguments, self._hang_seconds, self._pulse))
+    def start(
+        self,
+        name: str,
+        server: Callable[Concatenate[Heartbeat, Arguments], Server],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> Child[Server]:
+        self._started.append(
+            self._kind(name, partial(server, **options), arguments, self._hang_seconds, self._heartbeat)
+        )
         return self._started[-1]
 
     def dismiss(self, child: Child) -> None:
@@ -190,6 +217,32 @@ class Children:
             child.stop(max(0, deadline - time.monotonic()))
 
 
+class ChildGroup(Generic[Server]):
+    """Children that share the environments, and all get the same requests."""
+
+    def __init__(self, members: Sequence[Child[Server]], stop: StopFlag, stoppable: bool) -> None:
+        """If `stoppable`, a stop request ends any wait, and the children are of no more use."""
+        self.members, self._stop, self._stoppable = members, stop, stoppable
+
+    def replies(self) -> list[Any]:
+        try:
+            return [child.reply(unless=self._stop if self._stoppable else None) for child in self.members]
+        except RunFailed:
+            if self._stoppable:
+                self._stop.check()  # a Ctrl-C reaches an environment's own subprocesses too, and may break it
+            raise
+
+    def call(
+        self,
+        method: Callable[Concatenate[Server, Arguments], Result],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> list[Result]:
+        for child in self.members:
+            child.request(method, *arguments, **options)
+        return self.replies()
+
+
 def _set_deadline(pipe: Connection, seconds: float) -> None:
     """Bound the wait in the middle of a long message too. A duplex Pipe is a pair of sockets."""
     interval = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
@@ -199,7 +252,7 @@ def _set_deadline(pipe: Connection, seconds: float) -> None:
 
 
 def _serve(
-    name: str, pipe: Connection, pulses: Any, parent: int, server: Callable[..., Any], arguments: tuple
+    name: str, pipe: Connection, beats: Any, parent: int, server: Callable[..., Any], arguments: tuple
 ) -> None:
     """The child's whole life. The parent alone decides when to stop, and its death ends the child."""
     for number in STOP_SIGNALS:
@@ -211,14 +264,15 @@ def _serve(
         ctypes.CDLL(None).prctl(_PR_SET_NAME, f"rnd {name}".encode())  # for `top`
     if os.getppid() != parent:
         return
+    escape_unencodable()
 
-    def pulse() -> None:
-        pulses.value += 1
+    def heartbeat() -> None:
+        beats.value += 1
 
-    def answer(work: Callable[..., Any], *inputs: Any) -> None:
+    def answer(work: Callable[[], Any]) -> None:
         outcome: tuple[str | None, Any]
         try:
-            outcome = (None, work(*inputs))
+            outcome = (None, work())
         except (BadInput, RunFailed, Stopped) as error:
             outcome = (type(error).__name__, str(error))
         except Exception:
@@ -227,9 +281,9 @@ def _serve(
 
     built: list[Any] = []
     with suppress(EOFError, OSError):  # the parent hung up
-        answer(lambda: built.append(server(pulse, *arguments)))
+        answer(lambda: built.append(server(heartbeat, *arguments)))
         while built:
-            method, inputs = pickle.loads(pipe.recv_bytes())
-            answer(attrgetter(method)(built[0]), *inputs)
-    for each in built:
-        each.close()
+            method, inputs, options = pickle.loads(pipe.recv_bytes())
+            answer(partial(getattr(built[0], method), *inputs, **options))
+    for instance in built:
+        instance.close()

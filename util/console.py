@@ -1,5 +1,6 @@
 """Messages to the user, written around the progress bar."""
 
+import io
 import sys
 import threading
 from contextlib import suppress
@@ -9,6 +10,12 @@ from tqdm import tqdm
 
 tqdm.set_lock(threading.RLock())  # its default is a lock between processes, which `kill -9` would leak
 _quiet = threading.Event()
+
+
+def escape_unencodable() -> None:
+    """At a process's start: have standard output escape what its encoding lacks, as standard error does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def keep_quiet() -> None:
@@ -24,8 +31,6 @@ def say(message: str, stream: TextIO | None = None) -> None:
     if stream is None and is_quiet():
         return
     stream = stream or sys.stdout
-    encoding = stream.encoding or "utf-8"
-    message = message.encode(encoding, "backslashreplace").decode(encoding)
     with suppress(OSError):  # a closed terminal must not keep a run from saving
         tqdm.write(message, file=stream)
         stream.flush()

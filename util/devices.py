@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from util import xla
-from util.config import Config
+from util.config.schema import Config
 from util.errors import RunFailed
 from util.machine import keep_freed_memory
 from util.signals import keeping_handlers
@@ -18,12 +18,16 @@ _OUT_OF_MEMORY = re.compile("out of memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|Attem
 
 
 class Device:
-    """Making one sets this process up for it. `name` is cpu, cuda:<n> or xla."""
+    """`name` is cpu, cuda:<n> or xla. Making one sets the process up for it, if the process is `ours`."""
 
-    def __init__(self, name: str, config: Config, threads: int) -> None:
-        keep_freed_memory()
-        torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
-        torch.set_num_threads(threads)
+    def __init__(self, name: str, config: Config, threads: int, ours: bool = True) -> None:
+        self.is_ours = ours
+        if ours:
+            keep_freed_memory()
+            torch.set_flush_denormal(
+                True
+            )  # Adam's moments of dead units decay into denormals, which are slow
+            torch.set_num_threads(threads)
         self.is_cpu, self.is_xla = name == "cpu", name == "xla"
         self.threads = threads
         self._staging: dict[tuple, torch.Tensor] | None = None
@@ -56,6 +60,12 @@ class Device:
 
     def download(self, result: torch.Tensor) -> torch.Tensor:
         return xla.download(result) if self.is_xla else result.cpu()
+
+    def seed(self, seed: int) -> None:
+        """Seed torch's global generators, on the host and on the device."""
+        torch.manual_seed(seed)
+        if self.is_xla:
+            xla.seed(seed)
 
     def run_pending(self) -> None:
         """XLA only records operations until this call. The other devices have started them already."""

@@ -28,7 +28,7 @@ def available_cores() -> int:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. It would return each to the kernel, and fault it in again next piece."""
+    """Have glibc reuse large blocks. It would return each to the kernel, and fault it in again each time."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it accepts
@@ -37,7 +37,7 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Give back what was kept, around a save, so that its copies do not come on top of the pieces'."""
+    """Give back what was kept, around a save, so that its copies do not come on top of the microbatches'."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from util import xla
-from util.config import Config, key_of
+from util.config.schema import Config, key_of
 from util.console import note
 from util.errors import BadInput
 from util.machine import available_cores
@@ -27,7 +27,9 @@ class Placement:
     envs: range  # this rank's environments
 
 
-def place(config: Config, sees_images: bool, rank: Rank, many_actors: bool = False) -> Placement:
+def place(
+    config: Config, sees_images: bool, rank: Rank, many_actors: bool = False, process_per_env: bool = False
+) -> Placement:
     """With `many_actors`, auto acts on the CPU: each environment process would open a context on a GPU."""
     learner = _resolve(config, "optim_device", rank)
     actor = "cpu" if many_actors and config.run_device == "auto" else _resolve(config, "run_device", rank)
@@ -52,7 +54,7 @@ def place(config: Config, sees_images: bool, rank: Rank, many_actors: bool = Fal
     learner_is_beside = config.policy_lag and learner == "cpu"
     actor_threads = threads if actor == "cpu" and len(envs) >= 64 and not learner_is_beside else 1
     processes = min(config.env_processes or cores, len(envs))
-    if not config.uses("env_processes"):  # each environment then has a process, which also learns
+    if process_per_env:
         processes, threads = len(envs), config.threads or 1
     return Placement(learner, actor, threads, actor_threads, processes, rank, envs)
 

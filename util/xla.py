@@ -76,6 +76,12 @@ def _spread(tensor: torch.Tensor, axes: tuple[str | None, ...]) -> torch.Tensor:
     return spmd.mark_sharding(tensor, mesh, axes).global_tensor
 
 
+def seed(number: int) -> None:
+    import torch_xla
+
+    torch_xla.manual_seed(number)
+
+
 def run_pending() -> None:
     """End the graph traced so far, and start it. This does not wait for the device."""
     import torch_xla

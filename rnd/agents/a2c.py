@@ -1,66 +1,91 @@
 """The advantage actor-critic: one gradient step on each rollout. A2C and each worker of A3C take it."""
 
 import torch
-from torch import Tensor
 
 from rnd import losses
-from rnd.agents.core import Core, Schedule
-from rnd.agents.streams import LOSS_TERMS, ActorCriticSettings, Streams
-from rnd.device_rollout import DeviceRollout
+from rnd.agents.actor_critic import ActorCriticSettings, Dataset, Minibatch, two_stream_gae
+from rnd.agents.extrinsic import ExtrinsicRewards
+from rnd.agents.route_buffer import RouteBuffer
+from rnd.agents.self_imitation import SelfImitation
+from rnd.agents.train_state import Schedule, TrainState
+from rnd.bonus import Bonus
+from rnd.bonus.intrinsic import IntrinsicRewards
+from rnd.execution.device_rollout import DeviceRollout
+from rnd.execution.executor import Executor, Loss
 from rnd.networks.policy import Policy, log_probs_of
 from rnd.rollout import Rollout
 from rnd.weights import copy_weights
 
-_STEP_METRICS = (*LOSS_TERMS, "loss/predictor", "gradient_norm")
+
+def a2c_loss(policy: Policy, batch: Minibatch, settings: ActorCriticSettings) -> Loss:
+    """-E[A log pi(a|s)] + c_v (E[(V_ext - R_ext)^2] + E[(V_int - R_int)^2]) / 2 - c_H E[entropy]."""
+    log_probs, values, _ = policy(*batch.inputs)
+    policy_gradient = -(log_probs_of(batch.actions, log_probs) * batch.advantages).mean()
+    value_ext, value_int = losses.value_error(values, batch.returns).mean((0, 1)).unbind()
+    entropy = losses.entropy(log_probs).mean()
+    value_loss = settings.ext_value_coeff * value_ext + settings.int_value_coeff * value_int
+    terms = {"loss/policy": policy_gradient, "loss/value_ext": value_ext, "loss/value_int": value_int}
+    total = policy_gradient + value_loss - settings.ppo_entropy_coeff * entropy
+    return Loss(total, terms | {"policy/entropy": entropy})
 
 
 class A2CAgent:
-    """Trains a policy, and the bonus's predictor when there is one.
+    """Trains a policy, and the bonus when there is one.
 
     Args:
+        routes: the buffer of self-imitation, whose gradient is never delayed.
         delayed: each rollout is played by the weights of one update ago. As in HTS-RL (Liu, Yeh and Schwing,
             2020), the gradient is then taken at those weights, and applied to the newest.
         summed: descend on the loss's sum over the steps, as A3C does, and not on its mean.
     """
 
     def __init__(
-        self, core: Core[Policy], settings: ActorCriticSettings, delayed: bool = False, summed: bool = False
+        self,
+        policy: Policy,
+        bonus: Bonus | None,
+        settings: ActorCriticSettings,
+        executor: Executor,
+        routes: RouteBuffer | None = None,
+        delayed: bool = False,
+        summed: bool = False,
     ) -> None:
-        self.core, self.streams, self._summed = core, Streams(core, settings), summed
-        self._played = core.add_copy("played") if delayed else core.policy
-        self._term_weights = torch.tensor(self.streams.loss_weights).to(core.engine.device)
+        self.policy, self.settings, self.executor, self._summed = policy, settings, executor, summed
+        self.extrinsic = ExtrinsicRewards(settings, executor.peers)
+        self.intrinsic = IntrinsicRewards(bonus, settings, executor)
+        self.imitation = SelfImitation(routes, settings.self_imitation, self.extrinsic, executor)
+        self.state = TrainState(policy, self.extrinsic.modules | self.intrinsic.modules, settings, executor)
+        self._played = self.state.add_copy("played") if delayed else policy
 
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
-        """Learn from one rollout, and return its metrics. `generator` draws the predictor's share."""
-        core, engine = self.core, self.core.engine
-        on_device = DeviceRollout(rollout, engine)
-        bonuses, features, metrics = core.novelty(rollout, on_device)
-        *estimates, explained = self.streams.estimate(rollout, rollout.values, bonuses, schedule.int_coeff)
-        actions, advantages, returns = (
-            each.flatten(0, 1).to(engine.device) for each in (rollout.actions, *estimates)
+        """Learn from one rollout, and return its metrics. `generator` draws the bonus's samples."""
+        played, settings, executor = self._played, self.settings, self.executor
+        on_device = DeviceRollout(rollout, executor)
+        extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
+        targets = two_stream_gae(
+            rollout, extrinsic, intrinsic.rewards, schedule.int_coeff, settings, executor.peers
         )
-        samples = torch.arange(len(actions)).view(len(rollout.actions) if core.policy.memory_size else 1, -1)
+        dataset = Dataset(on_device, rollout.log_probs, targets.advantages, targets.returns)
 
-        def policy_terms(piece: Tensor) -> Tensor:
-            log_probs, values, _ = on_device.predict(self._played, piece)
-            terms = [
-                -log_probs_of(actions[piece], log_probs) * advantages[piece],
-                *losses.value_error(values, returns[piece]).unbind(-1),
-                losses.entropy(log_probs),
-            ]
-            return torch.stack(terms).sum((1, 2)) / samples.numel()
+        samples = on_device.samples() if played.hidden_state_size else on_device.samples().view(1, -1)
+        weight, bonus_samples = (
+            samples.numel() if self._summed else 1,
+            self.intrinsic.draw_samples(samples, generator),
+        )
+        loss = executor.backward(
+            lambda part: a2c_loss(played, dataset[part], settings), played, samples, weight
+        )
+        bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples, weight)
+        if played is not self.policy:
+            for newest, older in zip(self.policy.parameters(), played.parameters(), strict=True):
+                newest.grad = older.grad
+            copy_weights(self.policy, played)  # they are playing the next rollout
+        imitation_losses = self.imitation.backward(
+            self.policy, self.imitation.draw(1, samples.numel(), generator)[0]
+        )
+        step = loss.metrics | bonus_losses | imitation_losses | self.state.step(schedule.learning_rate)
+        executor.sync()
 
-        weight, share = samples.numel() if self._summed else 1, core.predictor_share(samples, generator)
-        terms = engine.set_gradients(self._played, policy_terms, weight * self._term_weights, samples)
-        error = core.set_predictor_gradients(on_device.next_frames, features, share, weight)
-        if self._played is not core.policy:
-            for newest, played in zip(core.policy.parameters(), self._played.parameters(), strict=True):
-                newest.grad = played.grad
-            copy_weights(core.policy, self._played)  # they are playing the next rollout
-        norm = core.step(schedule.learning_rate)
-        engine.after_piece()
-        metrics |= explained | core.report(_STEP_METRICS, torch.cat([terms, torch.stack([error, norm])]))
-
-        # Last, so that the update saw the observations as the actor did.
-        core.policy.update_statistics(rollout.next_frames())
-        return core.without_unused(metrics)
+        self.policy.update_statistics(
+            rollout.next_frames()
+        )  # last, so that the update saw what the actor saw
+        return intrinsic.metrics | targets.metrics | executor.mean([step]) | self.imitation.remember(rollout)

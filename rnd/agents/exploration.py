@@ -47,7 +47,7 @@ class Exploration:
         return self._state["coeff"] if self._settings.non_greedy_share else self._settings.sigma_coeff
 
     def count(self, steps: int, non_greedy: int) -> None:
-        """Take in a rollout. Sigma's weight moves toward the target share of non-greedy actions."""
+        """Take in a rollout. Sigma's weight moves toward the target fraction of non-greedy actions."""
         state, target, was_random = self._state, self._settings.non_greedy_share, self.epsilon == 1
         state["agent_steps"] += steps
         if not target or was_random:
@@ -55,11 +55,11 @@ class Exploration:
         state["counted"] += steps
         state["non_greedy"] += non_greedy
         if moves := state["counted"] // COEFF_INTERVAL_STEPS:
-            share = state["non_greedy"] / state["counted"]
-            direction = (share < target) - (share > target)
+            fraction = state["non_greedy"] / state["counted"]
+            direction = (fraction < target) - (fraction > target)
             state["coeff"] = max(COEFF_STEP, state["coeff"] + direction * moves * COEFF_STEP)
             state["counted"] %= COEFF_INTERVAL_STEPS
-            state["non_greedy"] = share * state["counted"]
+            state["non_greedy"] = fraction * state["counted"]
 
     def state_dict(self) -> dict[str, float]:
         return dict(self._state)

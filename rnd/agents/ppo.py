@@ -1,20 +1,24 @@
-"""The RND-PPO update: score the rollout, estimate two streams of advantages, and descend."""
+"""PPO with two reward streams (Schulman et al., 2017; Burda et al., 2018)."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from rnd import losses
-from rnd.agents.core import Core, Schedule
-from rnd.agents.streams import LOSS_TERMS, ActorCriticSettings, Streams
-from rnd.device_rollout import DeviceRollout
+from rnd.agents.actor_critic import ActorCriticSettings, Dataset, Minibatch, two_stream_gae
+from rnd.agents.extrinsic import ExtrinsicRewards
+from rnd.agents.route_buffer import RouteBuffer
+from rnd.agents.self_imitation import SelfImitation
+from rnd.agents.train_state import Schedule, TrainState
+from rnd.bonus import Bonus
+from rnd.bonus.intrinsic import IntrinsicRewards
+from rnd.execution.device_rollout import DeviceRollout
+from rnd.execution.executor import Executor, Loss
 from rnd.networks.policy import Policy, log_probs_of
 from rnd.rollout import Rollout, shuffled_minibatches
 
 LAG_WEIGHT_LIMIT = 2.0  # keeps a rare action from dominating a minibatch
-_STEP_METRICS = (*LOSS_TERMS, "policy/kl", "policy/clip_fraction", "loss/predictor", "gradient_norm")
 
 
 @dataclass(frozen=True)
@@ -27,81 +31,101 @@ class PPOSettings(ActorCriticSettings):
     lag_correction: bool
 
 
-class _Targets(NamedTuple):
-    """What the minibatches are fitted to, on the device, with a row per sample."""
+def ppo_loss(policy: Policy, batch: Minibatch, settings: PPOSettings) -> Loss:
+    """-E[min(r A, clip(r) A)] + c_v (E[(V_ext - R_ext)^2] + E[(V_int - R_int)^2]) / 2 - c_H E[entropy]."""
+    log_probs, values, _ = policy(*batch.inputs)
+    log_ratios = log_probs_of(batch.actions, log_probs) - batch.old_log_probs
 
-    actions: Tensor
-    log_probs: Tensor  # the centre of the clip
-    advantages: Tensor
-    returns: Tensor  # [T N, 2]
-    features: Tensor  # [T N, features]: the bonus's target network's
+    surrogate = losses.clipped_surrogate(log_ratios, batch.advantages, settings.ppo_clip_range).mean()
+    value_ext, value_int = losses.value_error(values, batch.returns).mean((0, 1)).unbind()
+    entropy = losses.entropy(log_probs).mean()
+    total = (
+        surrogate
+        + settings.ext_value_coeff * value_ext
+        + settings.int_value_coeff * value_int
+        - settings.ppo_entropy_coeff * entropy
+    )
+    metrics = {
+        "loss/policy": surrogate,
+        "loss/value_ext": value_ext,
+        "loss/value_int": value_int,
+        "policy/entropy": entropy,
+        "policy/kl": losses.approximate_kl(log_ratios).mean(),
+        "policy/clip_fraction": losses.clipped(log_ratios, settings.ppo_clip_range).mean(),
+    }
+    return Loss(total, metrics)
 
 
-class RNDPPOAgent:
-    """Trains a policy, and the bonus's predictor when there is one."""
+class PPOAgent:
+    """Trains a policy, and the bonus when there is one. With `routes`, it also imitates itself."""
 
-    def __init__(self, core: Core[Policy], settings: PPOSettings) -> None:
-        self.core, self.settings, self.streams = core, settings, Streams(core, settings)
-        self._term_weights = torch.tensor([*self.streams.loss_weights, 0.0, 0.0]).to(core.engine.device)
+    def __init__(
+        self,
+        policy: Policy,
+        bonus: Bonus | None,
+        settings: PPOSettings,
+        executor: Executor,
+        routes: RouteBuffer | None = None,
+    ) -> None:
+        self.policy, self.settings, self.executor = policy, settings, executor
+        self.extrinsic = ExtrinsicRewards(settings, executor.peers)
+        self.intrinsic = IntrinsicRewards(bonus, settings, executor)
+        self.imitation = SelfImitation(routes, settings.self_imitation, self.extrinsic, executor)
+        self.state = TrainState(policy, self.extrinsic.modules | self.intrinsic.modules, settings, executor)
 
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
         """Learn from one rollout, and return its metrics. `generator` draws the minibatches."""
-        core, engine = self.core, self.core.engine
-        on_device = DeviceRollout(rollout, engine)
-        bonuses, features, metrics = core.novelty(rollout, on_device)
+        policy, settings, executor = self.policy, self.settings, self.executor
+        on_device = DeviceRollout(rollout, executor)
+        extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
+        rollout, lag_weights = self._correct_lag(rollout, on_device)
+        targets = two_stream_gae(
+            rollout, extrinsic, intrinsic.rewards, schedule.int_coeff, settings, executor.peers
+        )
+        dataset = Dataset(on_device, rollout.log_probs, lag_weights * targets.advantages, targets.returns)
 
-        values, log_probs = rollout.values, rollout.log_probs
-        if self.settings.lag_correction:
-            # The decoupled objective (Hilton et al.): the newest weights give the values and the
-            # centre of the clip, and each sample is weighted by how likely they make its action.
-            all_log_probs, values = on_device.predict_all(core.policy)
-            log_probs = log_probs_of(rollout.actions, all_log_probs[:-1])
-        advantages, returns, explained = self.streams.estimate(rollout, values, bonuses, schedule.int_coeff)
-        advantages *= (log_probs - rollout.log_probs).exp().clamp(max=LAG_WEIGHT_LIMIT)
+        steps = []
+        for minibatch, bonus_samples, routes in self._draw_minibatches(rollout, generator):
+            loss = executor.backward(
+                lambda part: ppo_loss(policy, dataset[part], settings), policy, minibatch
+            )
+            bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples)
+            imitation_losses = self.imitation.backward(policy, routes)
+            steps.append(
+                loss.metrics | bonus_losses | imitation_losses | self.state.step(schedule.learning_rate)
+            )
+            executor.sync()
 
-        rows = (rollout.actions, log_probs, advantages, returns)
-        targets = _Targets._make([*(each.flatten(0, 1).to(engine.device) for each in rows), features])
-        plan, totals = self._plan(rollout, generator), torch.zeros(len(_STEP_METRICS)).to(engine.device)
-        for minibatch, share in plan:
-            totals = totals + self._descend(on_device, targets, minibatch, share, schedule.learning_rate)
-            engine.after_piece()
-        metrics |= explained | core.report(_STEP_METRICS, totals.cpu() / len(plan))
+        policy.update_statistics(rollout.next_frames())  # last, so that the update saw what the actor saw
+        return intrinsic.metrics | targets.metrics | executor.mean(steps) | self.imitation.remember(rollout)
 
-        # Last, so that the update saw the observations as the actor did.
-        core.policy.update_statistics(rollout.next_frames())
-        return core.without_unused(metrics)
-
-    def _plan(self, rollout: Rollout, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
-        """Every minibatch, [L, B], with the predictor's random share of it, sent to the device ahead."""
-        core, (steps, envs) = self.core, rollout.actions.shape
-        size, recurrent = self.settings.batch_size // core.engine.peers.count, core.policy.memory_size > 0
-        return [
-            (minibatch.contiguous().to(core.engine.device), core.predictor_share(minibatch, generator))
+    def _draw_minibatches(self, rollout: Rollout, generator: torch.Generator) -> list[tuple[Tensor, ...]]:
+        """For each gradient step: its minibatch, [L, B], the bonus's part of it, and steps to imitate."""
+        (steps, envs), recurrent = rollout.actions.shape, self.policy.hidden_state_size > 0
+        size, device = self.settings.batch_size // self.executor.peers.count, self.executor.device
+        pairs = [  # sent ahead, so that no gradient step waits for the device
+            (minibatch.contiguous().to(device), self.intrinsic.draw_samples(minibatch, generator))
             for _ in range(self.settings.ppo_passes)
             for minibatch in shuffled_minibatches(steps, envs, size, recurrent, generator)
         ]
+        imitated = self.imitation.draw(len(pairs), size, generator)
+        return [(*pair, routes) for pair, routes in zip(pairs, imitated, strict=True)]
 
-    def _descend(
-        self, rollout: DeviceRollout, targets: _Targets, minibatch: Tensor, share: Tensor, rate: float
-    ) -> Tensor:
-        """One gradient step. Returns its `_STEP_METRICS`, without waiting for the device."""
+    @torch.no_grad()
+    def _correct_lag(self, rollout: Rollout, on_device: DeviceRollout) -> tuple[Rollout, Tensor | float]:
+        """The decoupled objective (Hilton et al., 2021), for a rollout that older weights played.
 
-        def policy_terms(piece: Tensor) -> Tensor:
-            return self._policy_terms(rollout, targets, piece) / minibatch.numel()
+        Returns it with the newest weights' values and log-probabilities, and each sample's importance weight.
+        """
+        if not self.settings.lag_correction:
+            return rollout, 1.0
 
-        terms = self.core.engine.set_gradients(self.core.policy, policy_terms, self._term_weights, minibatch)
-        error = self.core.set_predictor_gradients(rollout.next_frames, targets.features, share)
-        return torch.cat([terms, torch.stack([error, self.core.step(rate)])])
+        def predict(states: Tensor) -> Tensor:
+            return torch.cat(self.policy(*on_device.inputs(states))[:2], dim=-1)
 
-    def _policy_terms(self, rollout: DeviceRollout, targets: _Targets, piece: Tensor) -> Tensor:
-        """The first six `_STEP_METRICS`, summed over the samples in `piece`, [L, B]."""
-        log_probs, values, _ = rollout.predict(self.core.policy, piece)
-        log_ratios = log_probs_of(targets.actions[piece], log_probs) - targets.log_probs[piece]
-        terms = [
-            losses.clipped_surrogate(log_ratios, targets.advantages[piece], self.settings.ppo_clip_range),
-            *losses.value_error(values, targets.returns[piece]).unbind(-1),
-            losses.entropy(log_probs),
-            losses.approximate_kl(log_ratios.detach()),
-            losses.clipped(log_ratios.detach(), self.settings.ppo_clip_range),
-        ]
-        return torch.stack(terms).sum((1, 2))
+        length = len(rollout.ages) if self.policy.hidden_state_size else 1
+        outputs = self.executor.map(predict, torch.arange(rollout.ages.numel()).view(length, -1))
+        joined = self.executor.download(torch.cat(list(outputs), dim=1)).view(*rollout.ages.shape, -1)
+        log_probs = log_probs_of(rollout.actions, joined[:-1, :, :-2])
+        weights = (log_probs - rollout.log_probs).exp().clamp(max=LAG_WEIGHT_LIMIT)
+        return replace(rollout, values=joined[..., -2:], log_probs=log_probs), weights

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rnd.networks.patches import Patchwork
+from rnd.execution.patches import Patchwork
 
 RELU_GAIN = math.sqrt(2)
 SMALLEST_IMAGE = 36  # the side that the three convolutions reduce to one pixel
@@ -15,7 +15,7 @@ _CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 _MOST_DISTINCT = 0.12  # the share of a batch's cells above which the plain convolutions are faster
 
 
-def _initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
+def _initialize(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
     assert layer.bias is not None
     nn.init.orthogonal_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
@@ -24,7 +24,7 @@ def _initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
 def linear(inputs: int, outputs: int, gain: float = RELU_GAIN) -> nn.Linear:
     """A linear layer with orthogonal weights and zero biases."""
     layer = nn.Linear(inputs, outputs)
-    _initialise(layer, gain)
+    _initialize(layer, gain)
     return layer
 
 
@@ -42,7 +42,7 @@ class Convolutions(nn.Module):
         channels, height, width = shape
         for outputs, kernel, stride in _CONVOLUTIONS:
             layer = nn.Conv2d(channels, outputs, kernel, stride)
-            _initialise(layer, RELU_GAIN)
+            _initialize(layer, RELU_GAIN)
             self.layers.append(layer)
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self.features = channels * height * width

@@ -5,32 +5,33 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from rnd.networks.encoders import Encoder
 from rnd.networks.layers import linear
-from rnd.networks.trunk import Shapes, Trunk, TrunkSettings
+from rnd.networks.trunk import Trunk, TrunkSettings
 
 
 class Prediction(NamedTuple):
     log_probs: Tensor  # [L, B, actions]
     values: Tensor  # [L, B, 2]: extrinsic, intrinsic
-    memory: Tensor  # [B, memory_size], after the last of the L steps
+    hidden_state: Tensor  # [B, hidden_state_size], after the last of the L steps
 
 
 class Policy(Trunk):
     """Maps sequences of frame stacks to action probabilities and values."""
 
-    def __init__(self, shapes: Shapes, actions: int, settings: TrunkSettings) -> None:
-        super().__init__(shapes, settings)
+    def __init__(self, encoder: Encoder, actions: int, settings: TrunkSettings) -> None:
+        super().__init__(encoder, settings)
         self.action_residual = linear(self.width, self.width, gain=0.1)
         self.value_residual = linear(self.width, self.width, gain=0.1)
         self.action_head = linear(self.width, actions, gain=0.01)
         self.value_head = linear(self.width, 2, gain=0.01)
 
-    def forward(self, stacks: Mapping[str, Tensor], starts: Tensor, memory: Tensor) -> Prediction:
+    def forward(self, stacks: Mapping[str, Tensor], starts: Tensor, hidden_state: Tensor) -> Prediction:
         """The arguments are those of `features`."""
-        hidden, memory = self.features(stacks, starts, memory)
+        hidden, hidden_state = self.features(stacks, starts, hidden_state)
         logits = self.action_head(hidden + self.action_residual(hidden).relu())
         values = self.value_head(hidden + self.value_residual(hidden).relu())
-        return Prediction(logits.log_softmax(-1), values, memory)
+        return Prediction(logits.log_softmax(-1), values, hidden_state)
 
 
 def log_probs_of(actions: Tensor, log_probs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A duelling Q-network with a value for each stream, and how actions are chosen from it."""
+"""A dueling Q-network with a value for each stream, and how actions are chosen from it."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rnd.networks.encoders import Encoder
 from rnd.networks.layers import linear
-from rnd.networks.trunk import Shapes, Trunk, TrunkSettings
+from rnd.networks.trunk import Trunk, TrunkSettings
 from rnd.q_targets import unrescale
 
 
@@ -15,7 +16,7 @@ class QValues(NamedTuple):
     streams: Tensor  # [L, B, actions, 2]: extrinsic and intrinsic, rescaled if the network is
     combined: Tensor  # [L, B, actions]: their weighted sum, which ranks the actions. It has no gradient
     sigmas: Tensor  # [L, B, actions], or [L, B, 0] without that head
-    memory: Tensor  # [B, memory_size], after the last of the L steps
+    hidden_state: Tensor  # [B, hidden_state_size], after the last of the L steps
 
 
 class QNetwork(Trunk):
@@ -25,9 +26,9 @@ class QNetwork(Trunk):
     exploration: Tensor  # [2]: epsilon, and the weight of sigma
 
     def __init__(
-        self, shapes: Shapes, actions: int, settings: TrunkSettings, rescaled: bool, with_sigma: bool
+        self, encoder: Encoder, actions: int, settings: TrunkSettings, rescaled: bool, with_sigma: bool
     ) -> None:
-        super().__init__(shapes, settings, extra_inputs=actions + 1, widened=False)
+        super().__init__(encoder, settings, extra_inputs=actions + 1, widened=False)
         self.actions, self.rescaled = actions, rescaled
         self.value_head, self.advantage_head = self._head(2), self._head(2 * actions)
         self.sigma_head = self._head(actions) if with_sigma else None
@@ -35,19 +36,19 @@ class QNetwork(Trunk):
         self.register_buffer("exploration", torch.tensor([1.0, 0.0]))
 
     def forward(
-        self, stacks: Mapping[str, Tensor], starts: Tensor, memory: Tensor, previous: Tensor
+        self, stacks: Mapping[str, Tensor], starts: Tensor, hidden_state: Tensor, previous: Tensor
     ) -> QValues:
-        """As `features`. A memory also sees `previous`, [L, B, 2]: the action and reward before a state."""
+        """As `features`. An RNN also sees `previous`, [L, B, 2]: the action and reward before a state."""
         extra = None
-        if self.memory_size:
+        if self.hidden_state_size:
             chosen = previous[..., :1] == torch.arange(self.actions, device=previous.device)
             extra = torch.cat([chosen.float(), previous[..., 1:].tanh()], dim=-1) * ~starts.unsqueeze(-1)
-        hidden, memory = self.features(stacks, starts, memory, extra)
+        hidden, hidden_state = self.features(stacks, starts, hidden_state, extra)
         advantages = self.advantage_head(hidden).unflatten(-1, (self.actions, 2))
         streams = self.value_head(hidden).unsqueeze(-2) + advantages - advantages.mean(-2, keepdim=True)
         plain = unrescale(streams.detach()) if self.rescaled else streams.detach()
         sigmas = hidden[..., :0] if self.sigma_head is None else self.sigma_head(hidden)
-        return QValues(streams, (plain * self.stream_weights).sum(-1), sigmas, memory)
+        return QValues(streams, (plain * self.stream_weights).sum(-1), sigmas, hidden_state)
 
     def _head(self, outputs: int) -> nn.Module:
         return nn.Sequential(linear(self.width, self.width), nn.ReLU(), linear(self.width, outputs, gain=0.1))

@@ -7,11 +7,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
-from rnd.device_rollout import DeviceRollout
-from rnd.engine import Engine
+from rnd.execution.device_rollout import DeviceRollout
+from rnd.execution.executor import Executor
 from tests.rnd.builders import make_agent, make_rollout, update
 from util.checkpoints import copy_to_host
-from util.config import Config
+from util.config.schema import Config
 from util.devices import Device
 
 
@@ -22,7 +22,7 @@ def apart(function, *arguments):
 
 def _agent_on(name, recurrent=False, **settings):
     device = Device(name, Config(), threads=1)
-    engine = Engine(
+    executor = Executor(
         device.torch,
         12,
         1,
@@ -32,14 +32,14 @@ def _agent_on(name, recurrent=False, **settings):
         device.shard,
         device.download,
     )
-    return make_agent(recurrent, engine=engine, batch_size=12, clip_grad_norm=0.5, **settings)
+    return make_agent(recurrent, executor=executor, batch_size=12, clip_grad_norm=0.5, **settings)
 
 
 def one_update(name, recurrent):
     """The metrics and the weights after an update, in full float32, as lists."""
     agent = _agent_on(name, recurrent, rnd_update_proportion=0.5, lag_correction=True)
     # At the default of 1e-8, Adam's first step turns a rounding of 1e-9 in a gradient near zero into 1e-5.
-    agent.core.optimiser.param_groups[0]["eps"] = 1e-6
+    agent.state.optimizer.param_groups[0]["eps"] = 1e-6
     if name == "xla":
         import torch_xla.backends
 
@@ -48,7 +48,7 @@ def one_update(name, recurrent):
         torch.set_float32_matmul_precision("highest")
         torch.backends.cudnn.allow_tf32 = False
     metrics = update(agent, make_rollout(recurrent), learning_rate=1e-4)
-    return metrics, torch.cat([each.flatten() for each in copy_to_host(agent.core.parameters)]).tolist()
+    return metrics, torch.cat([each.flatten() for each in copy_to_host(agent.state.parameters)]).tolist()
 
 
 def sharded_update(recurrent):
@@ -56,13 +56,13 @@ def sharded_update(recurrent):
     os.environ["CPU_NUM_DEVICES"] = "4"
     import torch_xla
 
-    spreads, predict = set(), DeviceRollout.predict
+    spreads, inputs = set(), DeviceRollout.inputs
 
-    def spy(rollout, policy, samples):
+    def spy(rollout, samples):
         spreads.add(torch_xla._XLAC._get_xla_sharding_spec(samples))
-        return predict(rollout, policy, samples)
+        return inputs(rollout, samples)
 
-    DeviceRollout.predict = spy
+    DeviceRollout.inputs = spy
     return one_update("xla", recurrent), spreads
 
 
@@ -90,15 +90,22 @@ def open_xla_as_if_by_default():
 def cuda_minibatches_without_waiting(recurrent):
     """Raises if a gradient step makes the host wait for the GPU. Returns how many steps there were."""
     agent, steps = _agent_on("cuda:0", recurrent), []
-    descend = agent._descend
+    draw, mean = agent._draw_minibatches, agent.executor.mean
 
-    def strictly(*arguments):
+    def draw_then_forbid_waiting(*arguments):
+        steps.extend(draw(*arguments))
         torch.cuda.set_sync_debug_mode("error")
-        steps.append(descend(*arguments))
+        return steps
+
+    def allow_waiting_then_read(metrics):
         torch.cuda.set_sync_debug_mode("default")
-        return steps[-1]
+        return mean(metrics)
 
     update(agent, make_rollout(recurrent))  # the first use of each kernel may wait
-    agent._descend = strictly
+    agent._draw_minibatches, agent.executor.__dict__["mean"] = (
+        draw_then_forbid_waiting,
+        allow_waiting_then_read,
+    )
+    agent.policy.update_statistics = lambda _: None  # on the host, after the gradient steps
     update(agent, make_rollout(recurrent))
     return len(steps)

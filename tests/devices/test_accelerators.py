@@ -99,6 +99,32 @@ def test_the_other_algorithms_learn_on_the_device_as_on_the_cpu(monkeypatch, dev
         assert_close_metrics(there[:4], lines(train(settings, run_dir="plain"))[:4])
 
 
+@pytest.mark.parametrize(
+    "own",
+    [
+        {
+            "bonus": "tests.extensions:Demanding",
+            "encoder": "tests.extensions:Dense",
+            "env_name": "CartPole-v1",
+        },
+        {
+            "bonus": "examples.count_bonus:CountBonus",
+            "encoder": "impala",
+            "encoder_options": "{channels: [2]}",
+        },
+    ],
+)
+@pytest.mark.parametrize("device", ACCELERATORS)
+def test_a_researchers_classes_train_and_resume_on_the_device_without_compiling_again(device, own):
+    settings = GAME | own | {"optim_device": device, "run_device": device}
+    train(settings, num_epochs=1, optim_device="cpu", run_device="cpu")
+    succeed(settings, num_epochs=6)
+    there = lines("run")
+    assert there[-3].get("time/xla_compiles") == there[-1].get("time/xla_compiles")
+    assert not there[-1].get("time/xla_fallbacks")
+    assert there[-1]["bonus/raw"] > 0
+
+
 @needs_cuda
 def test_the_workers_of_a3c_learn_on_gpus():
     assert "learn on cuda:0 (" in succeed(under("a3c", GAME, optim_device="cuda", target_every_steps=20))
@@ -166,7 +192,7 @@ def test_a_checkpoint_moves_to_the_device_and_back(device):
     )
     assert updates("run") == [1, 2, 3]
     assert moved["optimiser"][0]["step"] == 9
-    # A fresh optimiser, or lost weights, would differ by several steps of 1e-4 nearly everywhere.
+    # A fresh optimizer, or lost weights, would differ by several steps of 1e-4 nearly everywhere.
     assert (moved["policy"]["core.weight"] - stayed["policy"]["core.weight"]).abs().median() < 1e-5
 
 

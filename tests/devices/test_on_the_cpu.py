@@ -7,11 +7,11 @@ from importlib import metadata
 import pytest
 import torch
 
-from rnd.agents.ppo import RNDPPOAgent
+from rnd.agents.ppo import PPOAgent
 from rnd.networks.policy import Policy
 from tests.runs import GAME, TOY, assert_same_run, lines, train, under
 from util import xla
-from util.config import Config
+from util.config.schema import Config
 from util.devices import Device
 from util.errors import BadInput, RunFailed
 from util.placement import in_turn, place
@@ -148,10 +148,10 @@ def test_bfloat16_stays_close_to_float32():
 @pytest.mark.parametrize(
     ("owner", "method", "error", "setting"),
     [
-        (RNDPPOAgent, "update", torch.OutOfMemoryError("CUDA out of memory"), "BatchSize"),
-        (RNDPPOAgent, "update", RuntimeError("RESOURCE_EXHAUSTED: hbm"), "BatchSize"),
-        (RNDPPOAgent, "update", ValueError("Ran out of memory in memory space hbm"), "BatchSize"),
-        (RNDPPOAgent, "update", RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "BatchSize"),
+        (PPOAgent, "update", torch.OutOfMemoryError("CUDA out of memory"), "BatchSize"),
+        (PPOAgent, "update", RuntimeError("RESOURCE_EXHAUSTED: hbm"), "BatchSize"),
+        (PPOAgent, "update", ValueError("Ran out of memory in memory space hbm"), "BatchSize"),
+        (PPOAgent, "update", RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "BatchSize"),
         (Policy, "forward", torch.OutOfMemoryError("CUDA out of memory"), "NumWorkers"),
     ],
 )

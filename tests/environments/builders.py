@@ -1,6 +1,6 @@
 from environments.contract import EnvSettings
 from environments.worker import make_environment
-from util.config import Config
+from util.config.schema import Config
 
 
 def make(env_name, **settings):

@@ -11,6 +11,7 @@ from ale_py import roms
 from gymnasium.wrappers import AtariPreprocessing
 
 from environments.atari_ids import find_rom, games, usual_id
+from environments.episodes import PLACE
 from environments.shrinking import Shrinker
 from tests.environments.builders import make
 from tests.runs import ENVIRONMENT
@@ -113,7 +114,7 @@ def test_a_lost_life_is_reported_and_ends_nothing():
     while not steps or not steps[-1].terminated:
         steps.append(env.step(3))  # walk right, off the platform
     assert sum(step.life_lost for step in steps[:-1]) >= 5
-    assert {step.room for step in steps} == {1}
+    assert {step.info[PLACE].room for step in steps} == {1}
 
 
 def test_an_episode_begins_with_one_to_so_many_idle_frames():
@@ -131,7 +132,7 @@ def test_the_position_is_where_the_player_is_drawn():
     env = make("MontezumaRevenge", use_sticky_action=False)
     env.reset(seed=0)
     for action, steps in [(0, 2), (5, 14), (3, 3)]:  # stand, climb down, walk right
-        position = [env.step(action) for _ in range(steps)][-1].position
+        position = [env.step(action) for _ in range(steps)][-1].info[PLACE][1:]
         shirt = np.argwhere((env.render()[50:] == (200, 72, 72)).all(axis=-1)).mean(axis=0) + np.array(
             [50, 0]
         )
@@ -164,7 +165,7 @@ def test_snapshots_continue_exactly_in_another_emulator(game, noops):
 
 
 def test_a_worker_needs_no_torch():
-    modules = "training.commands.cli, environments.worker, training.replay.server, util.child"
+    modules = "training.commands.cli, environments.worker, training.algorithms.replay.server, util.child"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT).returncode == 0
 

@@ -2,17 +2,22 @@
 
 import torch
 
-from rnd.agents.core import Core, CoreSettings, Schedule
-from rnd.agents.ppo import PPOSettings, RNDPPOAgent
+from rnd.agents.ppo import PPOAgent, PPOSettings
+from rnd.agents.train_state import Schedule
 from rnd.bonus import RNDBonus
-from rnd.engine import Engine
+from rnd.execution.executor import Executor
+from rnd.networks.encoders import NatureEncoder
 from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
+from rnd.spec import Spec
 
 T, N, STACK, ACTIONS, HIDDEN = 6, 4, 3, 5, 8
 SHAPES = {"image": (1, 36, 44), "vector": (2,)}
+SPEC = Spec(SHAPES, ACTIONS, STACK, N)
 SETTINGS = {
+    "self_imitation": 0.0,
+    "bonus_scale_memory": 1.0,
     "ext_reward_discount": 0.9,
     "int_reward_discount": 0.8,
     "ext_coeff": 2.0,
@@ -40,16 +45,21 @@ def section(kind, settings):
     return kind(**{name: (SETTINGS | settings)[name] for name in kind.__dataclass_fields__})
 
 
-def make_core(recurrent=False, bonus=True, engine=None, policy=None, **settings):
+def make_policy(recurrent=False):
+    return Policy(NatureEncoder(SPEC), ACTIONS, TrunkSettings(HIDDEN, recurrent))
+
+
+def make_agent(recurrent=False, bonus=True, executor=None, policy=None, kind=PPOAgent, **settings):
+    """`bonus` is whether to have RND, or else a class."""
     torch.manual_seed(0)
-    policy = policy or Policy(SHAPES, ACTIONS, TrunkSettings(STACK, HIDDEN, recurrent))
-    rnd = RNDBonus(SHAPES, features=16, discount=0.8) if bonus else None
-    engine = engine or Engine(torch.device("cpu"), piece_size=1000)
-    return Core(policy, rnd, section(CoreSettings, settings), engine)
+    policy = policy or make_policy(recurrent)
+    built = RNDBonus(SHAPES, features=16, discount=0.8) if bonus is True else bonus(SPEC) if bonus else None
+    settings = section(PPOSettings, settings | ({} if bonus else {"int_coeff": 0.0}))
+    return kind(policy, built, settings, executor or on_cpu(1000))
 
 
-def make_agent(recurrent=False, **settings):
-    return RNDPPOAgent(make_core(recurrent, **settings), section(PPOSettings, settings))
+def on_cpu(microbatch_size, threads=1, **more):
+    return Executor(torch.device("cpu"), microbatch_size, threads, **more)
 
 
 def make_rollout(recurrent=False, seed=1, **fields):
@@ -65,7 +75,7 @@ def make_rollout(recurrent=False, seed=1, **fields):
             "vector": torch.randn(STACK + T, N, 2),
         },
         "ages": torch.stack(ages).int(),
-        "memory": torch.randn(T + 1, N, HIDDEN if recurrent else 0),
+        "hidden_states": torch.randn(T + 1, N, HIDDEN if recurrent else 0),
         "values": torch.randn(T + 1, N, 2),
         "actions": torch.randint(ACTIONS, (T, N)),
         "log_probs": torch.tensor(1 / ACTIONS).log() + 0.15 * torch.randn(T, N),
@@ -82,11 +92,11 @@ def update(agent, rollout, learning_rate=1e-3):
 
 
 def applied_gradients(agent):
-    """A list that gains the flat gradient at each of the optimiser's steps."""
+    """A list that gains the flat gradient at each of the optimizer's steps."""
     seen = []
 
     def remember(*_):
-        seen.append(torch.cat([each.grad.flatten() for each in agent.core.parameters]).cpu())
+        seen.append(torch.cat([parameter.grad.flatten() for parameter in agent.state.parameters]).cpu())
 
-    agent.core.optimiser.register_step_pre_hook(remember)
+    agent.state.optimizer.register_step_pre_hook(remember)
     return seen

@@ -1,5 +1,6 @@
 import copy
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -7,21 +8,20 @@ from torch import nn
 from torch.testing import assert_close
 
 from rnd.agents.a2c import A2CAgent
-from rnd.agents.streams import ActorCriticSettings
-from rnd.device_rollout import DeviceRollout
 from rnd.networks.policy import Prediction, log_probs_of
+from rnd.rollout import gather, stack_indices
 from rnd.weights import flatten
-from tests.rnd.builders import N, T, applied_gradients, make_agent, make_core, make_rollout, section, update
+from tests.rnd.builders import N, T, applied_gradients, make_agent, make_rollout, update
 
 
 def make_a2c(recurrent=False, delayed=False, summed=False, **settings):
-    return A2CAgent(make_core(recurrent, **settings), section(ActorCriticSettings, settings), delayed, summed)
+    return make_agent(recurrent, kind=partial(A2CAgent, delayed=delayed, summed=summed), **settings)
 
 
 class Coin(nn.Module):
     """One weight: the first of two actions has the probability sigmoid(weight). All values are 0."""
 
-    memory_size = 0
+    hidden_state_size = 0
 
     def __init__(self):
         super().__init__()
@@ -46,12 +46,12 @@ def test_the_delayed_gradient_is_taken_at_the_weights_before_and_applied_to_the_
     """Every step takes the first action, for an advantage of 2, and plain descent has a rate of 1."""
     plain = {"bonus": False, "ext_reward_discount": 0.0, "ppo_entropy_coeff": 0.0}
     agent = make_a2c(policy=Coin(), delayed=delayed, **plain)
-    agent.core.optimiser = torch.optim.SGD(agent.core.parameters)
+    agent.state.optimizer = torch.optim.SGD(agent.state.parameters)
     actions, values = torch.zeros(T, N, dtype=torch.int64), torch.zeros(T + 1, N, 2)
     rollout = make_rollout(actions=actions, rewards=torch.ones(T, N), values=values)
     losses = [update(agent, rollout, 1.0)["loss/policy"]]
     for expected in weights:
-        assert agent.core.policy.weight.item() == pytest.approx(expected, abs=1e-5)
+        assert agent.policy.weight.item() == pytest.approx(expected, abs=1e-5)
         losses.append(update(agent, rollout, 1.0)["loss/policy"])
     assert (losses[1] == pytest.approx(2 * math.log(2))) == delayed
 
@@ -60,7 +60,9 @@ def test_the_delayed_gradient_is_taken_at_the_weights_before_and_applied_to_the_
 def test_the_gradient_is_ppos_where_no_ratio_has_moved(recurrent, summed):
     ppo, a2c = make_agent(recurrent, lag_correction=True), make_a2c(recurrent, summed=summed)
     gradients, rollout = [applied_gradients(each) for each in (ppo, a2c)], make_rollout(recurrent)
-    log_probs, values = DeviceRollout(rollout, ppo.core.engine).predict_all(ppo.core.policy)
+    stacks = gather(rollout.frames, stack_indices(rollout.ages, rollout.stack))
+    with torch.no_grad():
+        log_probs, values, _ = ppo.policy(stacks, rollout.ages == 0, rollout.hidden_states[0])
     rollout.values[:], rollout.log_probs[:] = values, log_probs_of(rollout.actions, log_probs[:-1])
     for agent in (ppo, a2c):
         update(agent, rollout)
@@ -71,6 +73,6 @@ def test_a_restored_agent_remembers_the_older_weights():
     first, second = (make_a2c(delayed=True, optimizer="rmsprop") for _ in range(2))
     for seed in (1, 2):
         update(first, make_rollout(seed=seed))
-    second.core.load_state_dict(copy.deepcopy(first.core.state_dict()))
+    second.state.load_state_dict(copy.deepcopy(first.state.state_dict()))
     assert update(first, make_rollout(seed=3)) == update(second, make_rollout(seed=3))
-    assert torch.equal(flatten(first.core.parameters), flatten(second.core.parameters))
+    assert torch.equal(flatten(first.state.parameters), flatten(second.state.parameters))

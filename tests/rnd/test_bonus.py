@@ -49,11 +49,11 @@ def test_what_was_trained_on_stops_being_novel(shape):
     bonus, frames = rnd.RNDBonus(shape, features=32), torch.rand(20, *shape)
     bonus.update_statistics(frames)
     seen = bonus(frames).argmax()  # the hardest case: at first, the most novel
-    target, optimiser = copy.deepcopy(bonus.target.state_dict()), torch.optim.Adam(bonus.parameters(), 1e-3)
+    target, optimizer = copy.deepcopy(bonus.target.state_dict()), torch.optim.Adam(bonus.parameters(), 1e-3)
     for _ in range(100):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         bonus.loss(frames[seen]).backward()
-        optimiser.step()
+        optimizer.step()
     assert bonus(frames[seen]) < 0.5 * bonus(frames[seen - 1])
     assert_close(bonus.target.state_dict(), target, atol=0, rtol=0)
 

@@ -6,8 +6,8 @@ import torch
 from torch import nn, optim
 from torch.testing import assert_close
 
-from rnd.agents.hogwild import MOMENTS, SharedOptimiser, WorkerStatistics, merge_increments, statistics_of
-from rnd.normalisers import RewardScaler, Standardiser
+from rnd.execution.hogwild import MOMENTS, SharedOptimizer, WorkerStatistics, merge_increments, statistics_of
+from rnd.normalizers import RewardScaler, Standardizer
 from rnd.weights import flatten
 from util.shared import SharedArrays
 
@@ -23,15 +23,15 @@ def network():
     return nn.Linear(3, 2)
 
 
-def descend(layer, optimiser, steps):
+def descend(layer, optimizer, steps):
     for step in steps:
-        getattr(optimiser, "pull", lambda: None)()
-        optimiser.zero_grad()
+        getattr(optimizer, "pull", lambda: None)()
+        optimizer.zero_grad()
         (
             layer(torch.tensor([1.0, -2.0, step])).square().sum() * 0.01**step
         ).backward()  # so that AMSGrad matters
-        optimiser.param_groups[0]["lr"] = 0.1
-        optimiser.step()
+        optimizer.param_groups[0]["lr"] = 0.1
+        optimizer.step()
 
 
 def shared_memory(kind):
@@ -44,20 +44,20 @@ def shared_memory(kind):
 
 def work(arrays, kind, steps):
     layer, state = nn.Linear(3, 2), {name: torch.from_numpy(arrays[name]) for name in arrays}
-    descend(layer, SharedOptimiser(list(layer.parameters()), state.pop("weights"), state, kind, 1e-3), steps)
+    descend(layer, SharedOptimizer(list(layer.parameters()), state.pop("weights"), state, kind, 1e-3), steps)
 
 
 def assert_as_torch_after(steps, arrays, kind):
     layer = network()
-    descend(layer, optimiser := TORCHS[kind](layer.parameters()), steps)
+    descend(layer, optimizer := TORCHS[kind](layer.parameters()), steps)
     assert_close(torch.from_numpy(arrays["weights"]), flatten(layer.parameters()))
     assert arrays["step"] == len(steps)
     for name in MOMENTS[kind]:
-        assert_close(torch.from_numpy(arrays[name]), flatten(each[name] for each in optimiser.state.values()))
+        assert_close(torch.from_numpy(arrays[name]), flatten(each[name] for each in optimizer.state.values()))
 
 
 @pytest.mark.parametrize("kind", MOMENTS)
-def test_a_shared_optimiser_equals_torchs(kind):
+def test_a_shared_optimizer_equals_torchs(kind):
     work(arrays := shared_memory(kind), kind, range(6))
     assert_as_torch_after(range(6), arrays, kind)
 
@@ -80,7 +80,7 @@ def test_two_processes_that_take_turns_move_one_set_of_moments():
 
 
 def test_workers_statistics_stand_still_until_they_are_merged_and_then_equal_one_learners():
-    alone = nn.ModuleList([Standardiser((3,)), RewardScaler(0.9, memory=0.5)])
+    alone = nn.ModuleList([Standardizer((3,)), RewardScaler(0.9, decay=0.5)])
     main, *networks = (copy.deepcopy(alone) for _ in range(3))
     workers = [WorkerStatistics(each) for each in networks]
     torch.manual_seed(0)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rnd import losses
-from rnd.frames import gather, stack_indices
-from rnd.normalisers import Moments, RewardScaler, Standardiser
-from rnd.returns import explained_variance, generalised_advantages
+from rnd.normalizers import Moments, RewardScaler, Standardizer
+from rnd.returns import explained_variance, generalized_advantages
+from rnd.rollout import gather, stack_indices
 
 
 @given(st.integers(1, 7), st.integers(1, 3), st.floats(0, 1), st.floats(0, 1), st.integers(0, 99))
@@ -28,7 +28,7 @@ def test_gae_equals_the_sum_that_defines_it(steps, envs, discount, decay, seed):
                 expected[t, n] += (discount * decay) ** (k - t) * (rewards[k, n] + onward - values[k, n])
                 if ends[k, n]:
                     break
-    assert_close(generalised_advantages(rewards, values, discount, decay, ends), expected)
+    assert_close(generalized_advantages(rewards, values, discount, decay, ends), expected)
 
 
 def test_running_returns_go_along_time_and_across_rollouts():
@@ -36,7 +36,7 @@ def test_running_returns_go_along_time_and_across_rollouts():
     scaled = scaler(torch.tensor([[1.0, 0], [1, 0], [1, 0]]))
     returns = torch.tensor([1, 1.5, 1.75, 0, 0, 0])
     assert scaler.returns.tolist() == [1.75, 0]
-    assert_close(scaled, torch.tensor([[1.0, 0]] * 3) / returns.std(correction=0))  # divided, not centred
+    assert_close(scaled, torch.tensor([[1.0, 0]] * 3) / returns.std(correction=0))  # divided, not centered
     scaler(torch.tensor([[1.0, 0]]))
     assert scaler.returns.tolist() == [1.875, 0]
     assert scaler.moments.mean.item() == pytest.approx(6.125 / 8)
@@ -48,9 +48,9 @@ def test_a_running_return_starts_again_after_an_end():
     assert scaler.returns.tolist() == [1, 1.75]
 
 
-@pytest.mark.parametrize(("memory", "variance"), [(0.0, 1), (0.5, (0.5 * 100 + 1) / 1.5), (1.0, 50.5)])
-def test_the_scale_forgets_as_told(memory, variance):
-    scaler = RewardScaler(discount=0.0, memory=memory)
+@pytest.mark.parametrize(("decay", "variance"), [(0.0, 1), (0.5, (0.5 * 100 + 1) / 1.5), (1.0, 50.5)])
+def test_the_scale_forgets_as_told(decay, variance):
+    scaler = RewardScaler(discount=0.0, decay=decay)
     scaler(torch.tensor([[10.0, -10.0]]))
     assert scaler(torch.tensor([[1.0, -1.0]]))[0, 0].item() == pytest.approx(variance**-0.5)
 
@@ -64,8 +64,8 @@ def test_moments_equal_those_of_all_samples_at_once(sizes):
     assert_close((moments.variance, moments.mean), torch.var_mean(samples, 0, correction=0))
 
 
-def test_standardised_values_are_clipped_to_five():
-    standardiser = Standardiser((3,))
+def test_standardized_values_are_clipped_to_five():
+    standardiser = Standardizer((3,))
     standardiser.update(torch.tensor([[8, 0, 7], [12, 2, 7]], dtype=torch.uint8))
     assert standardiser(torch.tensor([13, 200, 7], dtype=torch.uint8)).tolist() == pytest.approx([1.5, 5, 0])
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
+from rnd.execution.patches import Patchwork, distinct_rows
 from rnd.networks.layers import Convolutions, share_patches
-from rnd.networks.patches import Patchwork, distinct_rows
 
 
 def scenes(shape, batch=40):

@@ -4,9 +4,16 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from rnd.networks import recurrence
+from rnd.networks.encoders import NatureEncoder
 from rnd.networks.layers import Convolutions
 from rnd.networks.policy import Policy, sample_actions
 from rnd.networks.trunk import TrunkSettings
+from rnd.spec import Spec
+
+
+def build(shapes, actions, stack, *trunk, normalize_images=False, **more):
+    encoder = NatureEncoder(Spec(shapes, actions, stack, normalize_images=normalize_images))
+    return Policy(encoder, actions, TrunkSettings(*trunk, **more))
 
 
 @pytest.mark.parametrize(
@@ -17,7 +24,7 @@ from rnd.networks.trunk import TrunkSettings
     ],
 )
 def test_the_layers_are_the_papers(recurrent, shapes):
-    policy = Policy({"image": (1, 84, 84)}, 18, TrunkSettings(4, 256, recurrent))
+    policy = build({"image": (1, 84, 84)}, 18, 4, 256, recurrent)
     weights = [each for each in policy.parameters() if each.dim() > 1]
     assert [each.shape for each in weights] == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), *shapes]
     gains = [each.flatten(1)[0].norm().item() for each in weights[:4] + weights[-4:]]
@@ -35,13 +42,11 @@ def test_the_fast_convolutions_equal_plain_ones(slope):
     assert_close(convolutions(images), hidden.permute(0, 2, 3, 1).reshape(5, convolutions.features))
 
 
-def test_standardised_images_equal_the_plain_policy_on_images_standardised_by_hand():
+def test_standardized_images_equal_the_plain_policy_on_images_standardized_by_hand():
     torch.manual_seed(0)
     shape, frames = (2, 36, 40), torch.randint(256, (50, 2, 36, 40), dtype=torch.uint8)
     frames[:, :, :9] = 7  # a background that never changed, where any other pixel meets the clip
-    plain, ours = (
-        Policy({"image": shape}, 3, TrunkSettings(4, 8, normalize_images=on)) for on in (False, True)
-    )
+    plain, ours = (build({"image": shape}, 3, 4, 8, normalize_images=on) for on in (False, True))
     ours.load_state_dict(plain.state_dict(), strict=False)
     ours.update_statistics({"image": frames})
     stacks = torch.randint(256, (1, 5, 4, *shape), dtype=torch.uint8)
@@ -51,25 +56,25 @@ def test_standardised_images_equal_the_plain_policy_on_images_standardised_by_ha
     assert_close(ours({"image": stacks}, *rest), plain({"image": by_hand}, *rest))
 
 
-@pytest.mark.parametrize("normalised", [False, True])
-def test_normalised_features_do_not_grow_with_the_input(normalised):
-    policy = Policy({"image": (1, 36, 36)}, 3, TrunkSettings(1, 8, normalize_features=normalised))
+@pytest.mark.parametrize("normalized", [False, True])
+def test_normalized_features_do_not_grow_with_the_input(normalized):
+    policy = build({"image": (1, 36, 36)}, 3, 1, 8, normalize_features=normalized)
     images, rest = (
         255 * torch.rand(1, 5, 1, 1, 36, 36),
         (torch.zeros(1, 5, dtype=torch.bool), torch.zeros(5, 0)),
     )
     usual, bright = (policy.features({"image": gain * images}, *rest)[0] for gain in (1, 100))
-    assert_close(bright / (1 if normalised else 100), usual, atol=5e-3, rtol=1e-3)
+    assert_close(bright / (1 if normalized else 100), usual, atol=5e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
 def test_memory_lasts_until_an_episode_starts(cell):
     torch.manual_seed(0)
-    policy = Policy({"vector": (2,)}, 3, TrunkSettings(1, 8, True, cell))
+    policy = build({"vector": (2,)}, 3, 1, 8, True, cell)
     vectors, starts = torch.randn(5, 2, 1, 2), torch.zeros(5, 2, dtype=torch.bool)
     starts[3, 0] = True
     one, other = (
-        policy({"vector": vectors}, starts, torch.randn(2, policy.memory_size)).values for _ in range(2)
+        policy({"vector": vectors}, starts, torch.randn(2, policy.hidden_state_size)).values for _ in range(2)
     )
     assert (one == other).all(-1).T.tolist() == [[False, False, False, True, True], [False] * 5]
 

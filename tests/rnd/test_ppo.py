@@ -9,11 +9,29 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rnd.device_rollout import DeviceRollout
-from rnd.engine import Engine
-from rnd.frames import gather, stack_indices
-from rnd.rollout import shuffled_minibatches
-from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_core, make_rollout, update
+from rnd.agents.actor_critic import two_stream_gae
+from rnd.execution.device_rollout import DeviceRollout
+from rnd.execution.executor import Loss
+from rnd.execution.peers import Peers
+from rnd.rollout import gather, shuffled_minibatches, stack_indices
+from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_rollout, on_cpu, update
+
+
+def estimate(agent, rollout, intrinsic):
+    return two_stream_gae(rollout, agent.extrinsic.rewards(rollout), intrinsic, 1, agent.settings, Peers())
+
+
+def gradients_by_name(agent):
+    gradients = applied_gradients(agent)
+    update(agent, make_rollout())
+    sizes = [parameter.numel() for parameter in agent.state.parameters]
+    named = [
+        (name, weight) for name, weight in agent.state.modules.named_parameters() if weight.requires_grad
+    ]
+    return {
+        name: part.view_as(weight)
+        for (name, weight), part in zip(named, gradients[0].split(sizes), strict=True)
+    }
 
 
 def obvious_loss(policy, bonus, rollout):
@@ -38,7 +56,7 @@ def obvious_loss(policy, bonus, rollout):
                 ext = reward + 0.9 * then[0] - now[0] + 0.9 * 0.7 * ext
             intrinsic = bonuses[t, n] + 0.8 * then[1] - now[1] + 0.8 * 0.7 * intrinsic
             advantages[t] = ext, intrinsic
-        memory = rollout.memory[0, n][None]
+        memory = rollout.hidden_states[0, n][None]
         for t in range(T):
             age, (ext, intrinsic) = int(rollout.ages[t, n]), advantages[t]
             rows = [STACK - 1 + t - min(back, age) for back in reversed(range(STACK))]
@@ -58,11 +76,11 @@ def obvious_loss(policy, bonus, rollout):
     return sum(value * (-0.05 if "entropy" in name else 1) for name, value in terms.items()), terms
 
 
-@pytest.mark.parametrize("piece_size", [5, 1000])
+@pytest.mark.parametrize("microbatch_size", [5, 1000])
 @pytest.mark.parametrize("recurrent", [False, True])
-def test_losses_and_gradient_equal_the_obvious_ones_whole_or_in_pieces(recurrent, piece_size):
-    agent = make_agent(recurrent, engine=Engine(torch.device("cpu"), piece_size))
-    rollout, twin = make_rollout(recurrent), copy.deepcopy(agent.core.modules)
+def test_losses_and_gradient_equal_the_obvious_ones_whole_or_in_microbatches(recurrent, microbatch_size):
+    agent = make_agent(recurrent, executor=on_cpu(microbatch_size))
+    rollout, twin = make_rollout(recurrent), copy.deepcopy(agent.state.modules)
     loss, terms = obvious_loss(twin["policy"], twin["bonus"], rollout)
     expected = torch.autograd.grad(loss, [each for each in twin.parameters() if each.requires_grad])
 
@@ -80,13 +98,13 @@ def test_losses_and_gradient_equal_the_obvious_ones_whole_or_in_pieces(recurrent
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_the_lag_correction_is_plain_ppo_on_fresh_numbers_times_a_capped_weight(recurrent):
     def first_step(rollout, corrected):
-        agent = make_agent(recurrent, engine=Engine(torch.device("cpu"), 5), lag_correction=corrected)
+        agent = make_agent(recurrent, executor=on_cpu(5), lag_correction=corrected)
         return update(agent, rollout)
 
     stale = make_rollout(recurrent)
     stacks = gather(stale.frames, stack_indices(stale.ages, STACK))
     with torch.no_grad():
-        log_probs, values, _ = make_agent(recurrent).core.policy(stacks, stale.ages == 0, stale.memory[0])
+        log_probs, values, _ = make_agent(recurrent).policy(stacks, stale.ages == 0, stale.hidden_states[0])
     taken = log_probs[:-1].gather(-1, stale.actions[..., None])[..., 0]
     plain = first_step(dataclasses.replace(stale, values=values, log_probs=taken), corrected=False)
 
@@ -98,16 +116,16 @@ def test_the_lag_correction_is_plain_ppo_on_fresh_numbers_times_a_capped_weight(
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
-def test_pieces_side_by_side_give_the_same_bits_as_one_by_one(recurrent):
+def test_microbatches_side_by_side_give_the_same_bits_as_one_by_one(recurrent):
     def learn(threads):
-        agent = make_agent(recurrent, engine=Engine(torch.device("cpu"), 5, threads), lag_correction=True)
+        agent = make_agent(recurrent, executor=on_cpu(5, threads), lag_correction=True)
         gradients, names = applied_gradients(agent), set()
 
         def dawdle(*_):
             names.add(threading.current_thread().name)
             time.sleep(next(delays))
 
-        agent.core.policy.register_forward_hook(dawdle)
+        agent.policy.register_forward_hook(dawdle)
         return update(agent, make_rollout(recurrent)), gradients[0].tolist(), len(names)
 
     delays = itertools.cycle([0.05, 0.02, 0])  # so that the pieces finish out of order
@@ -130,7 +148,9 @@ def test_an_episodes_end_cuts_the_extrinsic_stream_only(end, bootstrap, target):
     ends = {name: torch.full((T, N), name == end) for name in ("terminated", "truncated")}
     rollout = make_rollout(rewards=torch.ones(T, N), final_values=torch.full((T, N), 10.0), **ends)
     agent = make_agent(bootstrap_time_limit=bootstrap, ppo_adv_lambda=1.0)
-    _, returns, _ = agent.streams.estimate(rollout, torch.zeros(T + 1, N, 2), torch.ones(T, N), 1)
+    returns = estimate(
+        agent, dataclasses.replace(rollout, values=torch.zeros(T + 1, N, 2)), torch.ones(T, N)
+    ).returns
     assert_close(returns[..., 0], torch.full((T, N), float(target)))
     assert_close(returns[-3:, 0, 1], torch.tensor([2.44, 1.8, 1.0]))
 
@@ -139,7 +159,9 @@ def test_an_episodes_end_cuts_the_extrinsic_stream_only(end, bootstrap, target):
 def test_rewards_are_clipped_not_signed(clip, seen):
     rollout = make_rollout(rewards=torch.tensor([0.1, -0.01, 100, 300]).expand(T, N))
     agent = make_agent(clip_rewards=clip, ext_reward_discount=0.0)
-    _, returns, _ = agent.streams.estimate(rollout, torch.zeros(T + 1, N, 2), torch.zeros(T, N), 1)
+    returns = estimate(
+        agent, dataclasses.replace(rollout, values=torch.zeros(T + 1, N, 2)), torch.zeros(T, N)
+    ).returns
     assert returns[0, :, 0].tolist() == pytest.approx(seen)
 
 
@@ -147,18 +169,14 @@ def test_scaled_rewards_teach_the_same_in_any_unit():
     def advantages(unit):
         rollout = make_rollout()
         rollout = dataclasses.replace(rollout, rewards=unit * rollout.rewards)
-        return make_agent(clip_rewards=False, scale_rewards=True).streams.estimate(
-            rollout, rollout.values, torch.ones(T, N), 1
-        )[:2]
+        return estimate(make_agent(clip_rewards=False, scale_rewards=True), rollout, torch.ones(T, N))[:2]
 
     assert_close(advantages(1000.0), advantages(0.001))
 
 
-def test_normalised_advantages_are_standard():
+def test_normalized_advantages_are_standard():
     rollout = make_rollout()
-    advantages, *_ = make_agent(normalize_advantages=True).streams.estimate(
-        rollout, rollout.values, torch.ones(T, N), 1
-    )
+    advantages, *_ = estimate(make_agent(normalize_advantages=True), rollout, torch.ones(T, N))
     assert (advantages.mean().item(), advantages.std(correction=0).item()) == pytest.approx((0, 1), abs=1e-6)
 
 
@@ -175,32 +193,29 @@ def test_without_extrinsic_weight_the_games_rewards_reach_no_gradient(ext_coeff,
 
 def test_without_a_bonus_there_is_no_trace_of_it():
     agent = make_agent(bonus=False)
-    metrics = update(agent, make_rollout())
+    assert not gradients_by_name(agent)["policy.value_head.weight"][1].any()
     assert not [
-        name for name in [*metrics, *agent.core.state_dict()] if "bonus" in name or name.endswith("_int")
+        name for name in [*update(agent, make_rollout()), *agent.state.state_dict()] if "bonus" in name
     ]
-    assert not agent.core.policy.value_head.weight.grad[1].any()
 
 
 @pytest.mark.parametrize(("limit", "highest"), [(None, 500), (20, 20)])
 def test_the_limit_caps_a_bonus_before_it_sets_the_scale(monkeypatch, limit, highest):
     raw = torch.full((T, N), 0.01)
     raw[2, 1] = 5
-    monkeypatch.setattr(DeviceRollout, "score_all", lambda *_: (raw, None))
-    core, rollout = make_core(bonus_limit=limit), make_rollout()
-    bonuses, _, metrics = core.novelty(rollout, DeviceRollout(rollout, core.engine))
+    agent = make_agent(bonus_limit=limit)
+    monkeypatch.setattr(agent.intrinsic.bonus, "rewards", lambda _: raw)
+    scored = agent.intrinsic.rewards(DeviceRollout(make_rollout(), agent.executor))
     capped = torch.ones(T, N)
     capped[2, 1] = highest
-    assert_close(bonuses, make_core().bonus.scale(capped))
-    assert metrics["bonus/raw"] == pytest.approx(raw.mean().item())
+    assert_close(scored.rewards, make_agent().intrinsic.bonus.scale(capped))
+    assert scored.metrics["bonus/raw"] == pytest.approx(raw.mean().item())
 
 
 def test_the_value_weight_scales_the_value_heads_gradient_alone():
-    full, half = (make_agent(value_coeff=each) for each in (1.0, 0.5))
-    for agent in (full, half):
-        update(agent, make_rollout())
-    assert_close(half.core.policy.value_head.weight.grad, full.core.policy.value_head.weight.grad / 2)
-    assert_close(half.core.policy.action_head.weight.grad, full.core.policy.action_head.weight.grad)
+    full, half = (gradients_by_name(make_agent(value_coeff=coeff)) for coeff in (1.0, 0.5))
+    assert_close(half["policy.value_head.weight"], full["policy.value_head.weight"] / 2)
+    assert_close(half["policy.action_head.weight"], full["policy.action_head.weight"])
 
 
 def test_the_bonus_sees_the_newest_frame_alone():
@@ -215,8 +230,8 @@ def test_the_bonus_sees_the_newest_frame_alone():
 def test_the_target_runs_once_a_sample_and_the_predictor_trains_on_its_share():
     agent = make_agent(rnd_update_proportion=0.25, batch_size=12, ppo_passes=3)
     target_rows, trained_rows = [], []
-    agent.core.bonus.target.register_forward_hook(lambda _, __, out: target_rows.append(len(out)))
-    agent.core.bonus.predictor.register_forward_hook(
+    agent.intrinsic.bonus.target.register_forward_hook(lambda _, __, out: target_rows.append(len(out)))
+    agent.intrinsic.bonus.predictor.register_forward_hook(
         lambda _, __, out: trained_rows.append(len(out) * out.requires_grad)
     )
     update(agent, make_rollout())
@@ -227,7 +242,7 @@ def test_the_target_runs_once_a_sample_and_the_predictor_trains_on_its_share():
 def test_a_restored_agent_continues_exactly():
     first, second = (make_agent(scale_rewards=True, batch_size=8) for _ in range(2))
     update(first, make_rollout())
-    second.core.load_state_dict(copy.deepcopy(first.core.state_dict()))
+    second.state.load_state_dict(copy.deepcopy(first.state.state_dict()))
     assert update(first, make_rollout(seed=2)) == update(second, make_rollout(seed=2))
 
 
@@ -242,6 +257,8 @@ def test_a_pass_visits_each_sample_once(whole_sequences):
 
 def test_weights_that_are_added_get_gradients_of_their_own():
     biases = torch.nn.ParameterList([torch.zeros(2), torch.zeros(2)])
-    engine, samples = Engine(torch.device("cpu"), piece_size=1), torch.arange(3).view(1, 3)
-    engine.set_gradients(biases, lambda _: biases[0] + biases[1], torch.tensor([1.0, 2]), samples)
-    assert [each.grad.tolist() for each in biases] == [[3, 6], [3, 6]]
+    weights = torch.tensor([1.0, 2])
+    on_cpu(1).backward(
+        lambda _: Loss((biases[0] + biases[1]) @ weights, {}), biases, torch.arange(3).view(1, 3), 3
+    )
+    assert [bias.grad.tolist() for bias in biases] == [[3, 6], [3, 6]]

@@ -6,8 +6,9 @@ from torch.testing import assert_close
 
 from rnd import losses
 from rnd.agents.exploration import Exploration, ExplorationSettings, ladder
-from rnd.agents.q_agent import STEP_METRICS, QAgent, QSettings
-from rnd.engine import Engine
+from rnd.agents.q_learning import QAgent, QSettings
+from rnd.bonus import RNDBonus
+from rnd.networks.encoders import NatureEncoder
 from rnd.networks.q_network import QNetwork, epsilon_greedy
 from rnd.networks.trunk import TrunkSettings
 from rnd.q_targets import n_step_returns, rescale, unrescale
@@ -16,38 +17,42 @@ from tests.rnd.builders import (
     ACTIONS,
     HIDDEN,
     SHAPES,
+    SPEC,
     STACK,
     N,
     T,
     applied_gradients,
-    make_core,
     make_rollout,
+    on_cpu,
+    section,
 )
 
 TRANSITIONS = {"burn_in_steps": 0, "sequence_steps": 1, "return_steps": T, "huber_limit": 1.0}
 SEQUENCES = {"burn_in_steps": 2, "sequence_steps": 3, "return_steps": 2, "huber_limit": None}
 
 
-def make_q_agent(window, recurrent=False, exploration="epsilon", piece_size=1000):
+def make_q_agent(window, recurrent=False, exploration="epsilon", microbatch_size=1000):
     torch.manual_seed(0)
-    trunk = TrunkSettings(STACK, HIDDEN, recurrent, "lstm")
-    network = QNetwork(SHAPES, ACTIONS, trunk, rescaled=recurrent, with_sigma=exploration != "epsilon")
+    trunk = TrunkSettings(HIDDEN, recurrent, "lstm")
+    network = QNetwork(
+        NatureEncoder(SPEC), ACTIONS, trunk, rescaled=recurrent, with_sigma=exploration != "epsilon"
+    )
     network.stream_weights[:] = torch.tensor([2, 0.5])
-    core = make_core(policy=network, engine=Engine(torch.device("cpu"), piece_size))
-    agent = QAgent(core, QSettings(**window, exploration=exploration, target_every_steps=1))
+    settings = section(QSettings, window | {"exploration": exploration, "target_every_steps": 1})
+    agent = QAgent(network, RNDBonus(SHAPES, features=16), settings, on_cpu(microbatch_size))
     with torch.no_grad():
         for weight in agent.target.parameters():
             weight += 0.1 * torch.randn_like(weight)
     return agent
 
 
-def make_batch(memory_size):
+def make_batch(hidden_state_size):
     rollout = make_rollout()
     steps = {name: getattr(rollout, name) for name in ("frames", "ages", "actions", "rewards", "terminated")}
     assert rollout.truncated[2:].any()
     return Batch(
         **steps,
-        memory=torch.randn(1, N, memory_size),
+        hidden_states=torch.randn(1, N, hidden_state_size),
         is_step=~rollout.truncated,
         previous=torch.stack([torch.randint(ACTIONS, (T + 1, N)), torch.randn(T + 1, N)], dim=-1),
         weights=torch.rand(N),
@@ -88,14 +93,14 @@ def test_the_losses_by_hand():
 
 def obvious_loss(agent, batch):
     """Double Q-learning on one window and one state at a time. Returns the loss and the absolute errors."""
-    settings, bonus, loss, errors = agent.settings, agent.core.bonus, 0, []
-    online, first = agent.core.policy, settings.burn_in_steps
+    settings, bonus, loss, errors = agent.settings, agent.intrinsic.bonus, 0, []
+    online, first = agent.policy, settings.burn_in_steps
     h, inverse = (rescale, unrescale) if online.rescaled else (lambda x: x, lambda x: x)
     after = {name: part[STACK:] for name, part in batch.frames.items()}
     bonuses = bonus(after) / bonus.scaler.moments.variance.sqrt().float()
 
     def run(network, n):
-        memory, outputs = batch.memory[0, n][None], []
+        memory, outputs = batch.hidden_states[0, n][None], []
         for t in range(T + 1):
             age = int(batch.ages[t, n])
             rows = [STACK - 1 + t - min(back, age) for back in reversed(range(STACK))]
@@ -129,7 +134,7 @@ def obvious_loss(agent, batch):
     return loss + bonus.loss(learned), torch.tensor(errors).view(N, -1).T
 
 
-@pytest.mark.parametrize("piece_size", [T + 1, 1000])
+@pytest.mark.parametrize("microbatch_size", [T + 1, 1000])
 @pytest.mark.parametrize(
     ("window", "recurrent", "exploration"),
     [
@@ -139,20 +144,20 @@ def obvious_loss(agent, batch):
         (SEQUENCES, False, "epsilon"),
     ],
 )
-def test_gradient_and_errors_equal_the_obvious_ones(window, recurrent, exploration, piece_size):
-    agent = make_q_agent(window, recurrent, exploration, piece_size)
-    agent.core.bonus.scale(torch.rand(T, N))
-    batch, twin = make_batch(agent.core.policy.memory_size), copy.deepcopy(agent)
+def test_gradient_and_errors_equal_the_obvious_ones(window, recurrent, exploration, microbatch_size):
+    agent = make_q_agent(window, recurrent, exploration, microbatch_size)
+    agent.intrinsic.bonus.scale(torch.rand(T, N))
+    batch, twin = make_batch(agent.policy.hidden_state_size), copy.deepcopy(agent)
     loss, expected_errors = obvious_loss(twin, batch)
-    expected = torch.cat([each.flatten() for each in torch.autograd.grad(loss, twin.core.parameters)])
+    expected = torch.cat([each.flatten() for each in torch.autograd.grad(loss, twin.state.parameters)])
 
     gradients = applied_gradients(agent)
     metrics, errors = agent.learn(batch, 1e-3, torch.Generator())
     counted = batch.is_step[window["burn_in_steps"] :][: len(errors)]
     assert_close(gradients, [expected], atol=2e-5, rtol=1e-4)
     assert_close(errors[counted], expected_errors[counted], atol=1e-5, rtol=1e-4)
-    terms = [value for name, value in zip(STEP_METRICS, metrics, strict=True) if name.startswith("loss/")]
-    assert sum(terms).item() == pytest.approx(loss.item(), rel=1e-4)
+    terms = [value for name, value in metrics.items() if name.startswith("loss/")]
+    assert sum(terms) == pytest.approx(loss.item(), rel=1e-4)
 
 
 def test_the_burn_in_shapes_the_memory_but_carries_no_gradient():
@@ -161,12 +166,12 @@ def test_the_burn_in_shapes_the_memory_but_carries_no_gradient():
         batch.ages[:] = 5
         batch.previous[:2, :, 1] += shift
         batch.previous.requires_grad_()
-        agent.core.engine.__dict__["set_gradients"] = backward
+        agent.executor.__dict__["backward"] = backward
         return agent.learn(batch, 1e-3, torch.Generator())[1], batch.previous.grad[..., 1]
 
-    def backward(network, terms, weights, samples):
-        ((values := terms(samples)) * weights).sum().backward()
-        return values.detach()
+    def backward(loss, network, samples, *_, **__):
+        (result := loss(samples)).total.backward()
+        return result
 
     (errors, gradient), (other_errors, _) = learn(0), learn(1)
     assert not torch.equal(errors, other_errors)
@@ -175,14 +180,14 @@ def test_the_burn_in_shapes_the_memory_but_carries_no_gradient():
 
 def test_first_errors_come_from_the_actors_values():
     agent = make_q_agent(SEQUENCES)
-    agent.core.policy.stream_weights[1] = 0
+    agent.policy.stream_weights[1] = 0
     terminated, truncated = torch.zeros(2, T, N, dtype=torch.bool)
     terminated[2] = True
     values = torch.full((T + 1, N, 2), 10.0)
     rollout = make_rollout(
         rewards=torch.ones(T, N), values=values, terminated=terminated, truncated=truncated
     )
-    errors, _ = agent.take_in(rollout, taken=torch.full((T, N, 2), 4.0))
+    errors, _ = agent.observe(rollout, taken=torch.full((T, N, 2), 4.0))
     # Targets of 1 + 0.9 + 8.1, of 1.9 and 1 before the game is over, and of 1 + 9 at the rollout's end.
     assert errors[:, 0].tolist() == pytest.approx([12, 4.2, 6, 12, 12, 12])
 
@@ -222,5 +227,5 @@ def test_the_logged_q_values_are_not_rescaled():
         return online._replace(streams=online.streams * 0 + 2.008), best
 
     agent._predict = predict_eight
-    metrics, _ = agent.learn(make_batch(agent.core.policy.memory_size), 1e-3, torch.Generator())
-    assert metrics[STEP_METRICS.index("value/mean_ext")] == pytest.approx(8)
+    metrics, _ = agent.learn(make_batch(agent.policy.hidden_state_size), 1e-3, torch.Generator())
+    assert metrics["value/mean_ext"] == pytest.approx(8)

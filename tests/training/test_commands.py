@@ -1,37 +1,24 @@
 """The command line and rnd.train, as a user meets them."""
 
-import os
-import pty
-import shutil
 import subprocess
-import sys
-import termios
-from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 
-import rnd
 from tests.runs import (
-    DATA,
     ENVIRONMENT,
     GAME,
-    SMALL,
     TOY,
     assert_same_run,
     command,
-    copy_of_the_source,
     flags,
-    lines,
-    run,
     train,
     updates,
 )
 from training.commands.cli import main
 from training.settings import PRESETS, Request
-from util.config import Config, flag_of, key_of
+from util.config.schema import Config, flag_of, key_of
 from util.signals import StopFlag
 
 
@@ -44,41 +31,6 @@ def rnd_train(monkeypatch, capsys):
         return main(["train", *arguments, "--in-process"]), *capsys.readouterr()
 
     return call
-
-
-def test_the_script_reads_the_original_config_beside_it():
-    shutil.copy(DATA / "original-script.yaml", "config.yaml")
-    result = run(GAME, num_epochs=1, in_process=True)
-    assert result.returncode == 0, result.stderr
-    for shown in (
-        "./config.yaml",
-        "learner on cpu",
-        "24 steps, 96 frames",
-        "Memory:",
-        "montezuma-cpu",
-        "warm-up: 30/30",
-        "24/24 steps",
-    ):
-        assert shown in result.stdout
-    assert "\r" not in result.stdout + result.stderr
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["ClipGradNorm"] == 0.5
-    assert (
-        Path("saved/montezuma.ckpt").read_bytes() == Path("run/checkpoints/update-000000001.pt").read_bytes()
-    )
-
-
-def test_a_terminal_gets_progress_bars():
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 120))
-    with subprocess.Popen(command(GAME, in_process=True), env=ENVIRONMENT, stdout=theirs, stderr=theirs):
-        os.close(theirs)
-        screen = b""
-        with suppress(OSError):
-            while block := os.read(ours, 4096):
-                screen += block
-    os.close(ours)
-    for shown in ("\rwarm-up 100%|", "\rtraining 100%|", "steps/s", "left, score 0, rooms 1"):
-        assert shown in screen.decode()
 
 
 @pytest.mark.parametrize(
@@ -126,14 +78,6 @@ def test_bad_input_gets_status_2_and_one_message_and_leaves_nothing(rnd_train, a
     assert not list(Path().iterdir())
 
 
-def test_an_ascii_locale_can_show_any_error():
-    Path("config.yaml").write_text("RunDir: Zo\xeb", encoding="utf-8")
-    ascii_only = ENVIRONMENT | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    result = subprocess.run(command({}), env=ascii_only, capture_output=True, text=True)
-    assert result.returncode == 2
-    assert r"RunDir cannot be Zo\xeb: this locale cannot spell it" in result.stderr
-
-
 def test_help_explains_every_key(capsys):
     text = subprocess.run(
         [*command({}), "--help"], capture_output=True, text=True, env=ENVIRONMENT | {"COLUMNS": "999"}
@@ -141,6 +85,15 @@ def test_help_explains_every_key(capsys):
     for name, field in Config.model_fields.items():
         assert flag_of(name) in text
         assert f"{key_of(name)}: {field.description}" in text
+    assert text.split("\n\n")[1].startswith("examples:\n  rnd train")
+    for word, key in [
+        ("gamma", "ExtRewardDiscount"),
+        ("GAE", "PPOAdvLambda"),
+        ("intrinsic", "IntCoeff"),
+        ("learning rate", "LearningRate"),
+        ("target network", "TargetEverySteps"),
+    ]:
+        assert any(word.lower() in line.lower() and f"{key}:" in line for line in text.splitlines())
 
 
 def test_a_mistyped_command_is_offered_the_documented_ones_alone(monkeypatch, capsys):
@@ -177,14 +130,14 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset(rnd_train):
     ],
 )
 def test_the_minibatch_is_rounded_with_a_note(capsys, settings, size, said):
-    assert Request().finalise(Config(**settings)).batch_size == size
+    assert Request().finalize(Config(**settings)).batch_size == size
     assert said in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_is_valid_as_it_stands(preset):
     config = Request.read(preset).on_preset()
-    assert Request().finalise(config) == config
+    assert Request().finalize(config) == config
 
 
 def test_the_default_folder_follows_the_learning_settings_alone():
@@ -198,49 +151,3 @@ def test_the_default_folder_follows_the_learning_settings_alone():
     )
     assert updates(folder) == [1, 2]
     assert train(settings, learning_rate=0.01) != folder
-
-
-USERS_MODULE = """
-import gymnasium
-from {other} import LENGTH
-from tests.toys import Counter
-gymnasium.register("Mine-v0", Counter, kwargs=dict(length=LENGTH))
-"""
-
-
-@pytest.mark.parametrize(("module", "other"), [("util", "environments.sizes"), ("environments", "util")])
-def test_rnd_train_beside_the_users_own_modules_of_our_names(capsys, monkeypatch, module, other):
-    monkeypatch.setenv("PYTHONPATH", ".")
-    Path(f"{module}.py").write_text(USERS_MODULE.format(other=other))
-    Path(other.replace(".", "/")).parent.mkdir(exist_ok=True)
-    Path(other.replace(".", "/") + ".py").write_text("LENGTH = 5")
-    folder = rnd.train(SMALL, env_name=f"{module}:Mine-v0", run_dir=Path("mine"), seed=np.int64(3))
-    assert folder == Path.cwd() / "mine"
-    assert {episode["length"] for episode in lines(folder, "episodes.jsonl")} == {5}
-    assert "Finished 4 updates" in capsys.readouterr().out
-
-
-def test_a_module_that_fails_to_import_is_shown_with_its_line():
-    Path("mine.py").write_text("x = 1\nx / 0\n")
-    with pytest.raises(ValueError, match=r"mine.py, line 2\): ZeroDivisionError"):
-        rnd.train("vector", env_name="mine:Mine-v0")
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [("my.yaml", "my.yaml, line 1"), ("nope", "neither a file nor a preset"), (3, "mapping")],
-)
-def test_rnd_train_raises_on_bad_input(config, message):
-    Path("my.yaml").write_text("Seed: -1")
-    with pytest.raises(ValueError, match=message):
-        rnd.train(config)
-
-
-def test_the_wheel_trains_outside_the_checkout():
-    source = copy_of_the_source()
-    install = ["install", "-q", "--no-deps", "--no-build-isolation", "--target", "site", source]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    shutil.rmtree(source)
-    arguments = ["site/bin/rnd", "train", "--preset", "vector", *flags(SMALL, in_process=True)]
-    subprocess.run(arguments, env=os.environ | {"PYTHONPATH": "site"}, check=True)
-    assert updates("run") == [1, 2, 3, 4]

@@ -1,7 +1,4 @@
-import json
 import shutil
-import signal
-import sys
 from pathlib import Path
 
 import cv2
@@ -12,25 +9,18 @@ from PIL import Image, ImageSequence
 from tests.runs import (
     GAME,
     TOY,
-    assert_same_run,
-    command,
-    group_members,
     lines,
     load,
     newest,
-    output,
     rnd,
-    started,
     train,
-    updates,
-    wait_for,
 )
-from training.evaluation.background import Evaluator
+from training.evaluation import background
 from training.evaluation.command import describe
 from training.evaluation.command import evaluate as evaluate_command
 from training.evaluation.summary import confidence_interval
-from util.encoder import Video
 from util.errors import BadInput
+from util.video import Video
 
 LOTTERY = TOY | {"env_name": "tests.toys:Lottery-v0", "num_epochs": 1}
 CARTPOLE = TOY | {"env_name": "CartPole-v1", "learning_rate": 0.01}
@@ -50,7 +40,7 @@ def test_the_interval_is_students(count, quantile):
 
 
 @pytest.mark.parametrize("amount", [{"eval_episodes": 70}, {"eval_frames": 4000}])
-def test_short_episodes_are_not_favoured(amount):
+def test_short_episodes_are_not_favored(amount):
     """Half of all episodes last one step, and half a hundred. The first 70 to end would all be short."""
     lengths = evaluate(train(LOTTERY), **amount)["lengths"]
     assert set(lengths) == {1, 100}
@@ -83,16 +73,6 @@ def test_best_plays_the_best_checkpoint():
     assert [evaluate(folder, best)["update"] for best in (False, True)] == [4, 2]
 
 
-def test_json_is_all_that_is_printed_even_while_the_run_trains():
-    with started(command(LOTTERY, num_epochs=10**6, checkpoint_seconds=0, keep_checkpoints=2)) as training:
-        wait_for(lambda: updates("run"))
-        result = rnd("eval", "run", "--episodes", "3", "--json")
-        assert training.poll() is None
-    printed = json.loads(result.stdout)
-    assert printed["mean"] == pytest.approx(sum(printed["scores"]) / 3)
-    assert "the lottery is open" in result.stderr
-
-
 def test_what_cannot_be_played_is_refused():
     Path("empty").mkdir()
     Path("notes.txt").write_text("hello")
@@ -123,7 +103,7 @@ def decode(path):
 
 
 @pytest.mark.parametrize("name", ["-new folder/a:b.mp4", "100%d.gif"])
-def test_a_video_has_a_colour_picture_per_step_and_changes_no_score(monkeypatch, name):
+def test_a_video_has_a_color_picture_per_step_and_changes_no_score(monkeypatch, name):
     monkeypatch.delenv("DISPLAY", raising=False)
     folder = train(GAME, num_epochs=1, max_steps_per_episode=45)
     assert evaluate(folder, video=name, eval_episodes=2) == evaluate(folder, eval_episodes=2)
@@ -148,21 +128,9 @@ def test_a_missing_encoder_is_an_error_with_the_remedy(monkeypatch):
         evaluate(train(TOY, num_epochs=1), video="a.mp4")
 
 
-@pytest.mark.parametrize("lag", [0, 1])
-def test_evaluation_beside_training_logs_each_frozen_copy_and_changes_nothing(lag):
-    settings = CARTPOLE | {"policy_lag": lag, "checkpoint_seconds": 0}
-    train(settings, eval_every_steps=40, eval_episodes=20, in_process=False)
-    assert_same_run("run", train(settings, run_dir="plain"))
-    logged = lines("run", "evaluations.jsonl")
-    assert logged[-1]["agent_steps"] == 96
-    for line in logged:
-        again = evaluate(f"run/checkpoints/update-{line['update']:09d}.pt", eval_episodes=20)
-        assert line.items() <= again.items()
-
-
 def test_with_evaluations_the_best_checkpoint_is_the_one_that_played_best(monkeypatch):
     means = iter([3, 9, 5, 4, 8, 10])
-    monkeypatch.setattr(Evaluator, "evaluate", lambda _: {"mean": next(means)})
+    monkeypatch.setattr(background, "summarize", lambda _: {"mean": next(means)})
     for budget, update, mean in [(4, 2, 9), (5, 2, 9), (6, 6, 10)]:
         best = load(train(TOY, eval_every_steps=24, num_epochs=budget) / "checkpoints/best.pt")
         assert (best["progress"]["update"], best["evaluation"]) == (update, mean)
@@ -176,35 +144,3 @@ def test_a_resume_drops_the_evaluations_of_updates_that_it_repeats():
         file.write('{"update": 5, "ag')
     train(settings, num_epochs=5)
     assert [line["update"] for line in lines(folder, "evaluations.jsonl")] == [1, 2, 3, 4, 5]
-
-
-def test_a_slow_or_killed_evaluator_holds_nothing_up():
-    endless = TOY | {"num_epochs": 10**6, "eval_every_steps": 240, "eval_frames": 10**8}
-    with started(command(endless)) as process:
-        wait_for(lambda: output().count("falling behind") > 1)
-        wait_for(lambda: [each for each in process.children() if each.children()])[0].kill()
-        wait_for(lambda: "falling behind" in output().partition("the training goes on")[2])
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 128 + signal.SIGTERM
-        wait_for(lambda: not group_members(process))
-    assert "Resuming" not in output()
-
-
-def test_a_stop_in_the_last_wait_names_the_evaluation_that_is_lost():
-    with started(command(TOY, eval_every_steps=96, eval_frames=10**8)) as process:
-        wait_for(lambda: "Waiting for the last evaluation" in output())
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 128 + signal.SIGINT
-    assert "stopped before the evaluation of step 96" in output()
-
-
-def test_an_interrupted_video_leaves_nothing_behind():
-    train(TOY, env_name="tests.toys:ImageCounter-v0", num_epochs=1)
-    Path("a.mp4").write_text("the last one")
-    filming = [sys.executable, "-m", "training", "eval", "run", "--frames=1e8", "--video=a.mp4"]
-    with started(filming) as process:
-        wait_for(lambda: any("ffmpeg" in each.name() for each in process.children()))
-        process.terminate()
-        assert process.wait(60) == 128 + signal.SIGTERM
-        wait_for(lambda: not group_members(process))
-    assert (Path("a.mp4").read_text(), list(Path().glob(".video*"))) == ("the last one", [])

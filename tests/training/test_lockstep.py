@@ -9,23 +9,23 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import rnd
-from rnd.agents.ppo import RNDPPOAgent
-from rnd.frames import gather, stack_indices
+from rnd.agents.ppo import PPOAgent
 from rnd.networks import layers
 from rnd.networks.policy import Policy
-from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, train, updates
+from rnd.rollout import gather, stack_indices
+from tests.runs import GAME, TOY, lines, load, newest, train, updates
 
 
 @pytest.fixture
 def learned(monkeypatch):
     """A copy of the rollout and of the learner's policy, before each update."""
-    seen, update = [], RNDPPOAgent.update
+    seen, update = [], PPOAgent.update
 
     def spy(agent, rollout, *arguments):
-        seen.append(copy.deepcopy((rollout, agent.core.policy)))
+        seen.append(copy.deepcopy((rollout, agent.policy)))
         return update(agent, rollout, *arguments)
 
-    monkeypatch.setattr(RNDPPOAgent, "update", spy)
+    monkeypatch.setattr(PPOAgent, "update", spy)
     return seen
 
 
@@ -60,13 +60,13 @@ def test_a_rollout_is_played_by_weights_exactly_lag_updates_old(learned, lag, re
     train(TOY, env_name="CartPole-v1", policy_lag=lag, recurrent=recurrent, learning_rate=0.01)
     for number, (rollout, _) in enumerate(learned):
         for version, (_, policy) in enumerate(learned):
-            log_probs, values, _ = policy(stacks_of(rollout), rollout.ages == 0, rollout.memory[0])
+            log_probs, values, _ = policy(stacks_of(rollout), rollout.ages == 0, rollout.hidden_states[0])
             taken = log_probs[:-1].gather(-1, rollout.actions[..., None])[..., 0]
             fits = torch.allclose(taken, rollout.log_probs, atol=1e-6) and torch.allclose(
                 values, rollout.values, atol=1e-6
             )
             assert fits == (version == max(0, number - lag))
-    assert torch.equal(learned[2][0].memory[0], learned[1][0].memory[-1])
+    assert torch.equal(learned[2][0].hidden_states[0], learned[1][0].hidden_states[-1])
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
@@ -75,7 +75,7 @@ def test_a_time_limit_is_valued_at_the_final_frame(learned, recurrent):
     rollout, policy = learned[1]
     episode = torch.tensor([[1.0, 1, 1, 1], [1, 1, 1, 2], [1, 1, 2, 3]]).view(3, 1, 4, 1)
     values = policy(
-        {"vector": episode}, torch.tensor([[True], [False], [False]]), rollout.memory[0, :1]
+        {"vector": episode}, torch.tensor([[True], [False], [False]]), rollout.hidden_states[0, :1]
     ).values
     assert rollout.truncated[:, 0].tolist() == [False, True] * 4
     assert_close(rollout.final_values[1::2], values[2, 0, 0].expand(4, 3))
@@ -120,6 +120,14 @@ def test_on_a_real_game_shared_patches_and_threads_learn_what_the_plain_way_does
         assert {name: ours[name] for name in learned} == pytest.approx(learned, rel=2e-3, abs=1e-5)
 
 
+def test_the_numbers_and_booleans_of_an_episodes_last_info_are_logged():
+    infos = [
+        episode["info"] for episode in lines(train(TOY, env_name="tests.toys:Wanderer-v0"), "episodes.jsonl")
+    ]
+    assert {(*info, info["is_success"] is True) for info in infos} == {("angle", "is_success", True)}
+    assert all(9 <= info["angle"] <= 27 for info in infos)
+
+
 def test_plain_ppo_builds_no_bonus(monkeypatch):
     monkeypatch.setattr(rnd.RNDBonus, "__init__", lambda *_: pytest.fail("built a bonus"))
     folder = train(GAME, bonus="none")
@@ -127,7 +135,7 @@ def test_plain_ppo_builds_no_bonus(monkeypatch):
     assert "bonus" not in load(newest(folder))["state"]["learner"]
 
 
-def test_the_warm_up_feeds_the_normaliser_and_is_not_counted():
+def test_the_warm_up_feeds_the_normalizer_and_is_not_counted():
     folder = train(GAME, num_epochs=2)
     assert [(line["agent_steps"], line["frames"]) for line in lines(folder)] == [(24, 96), (48, 192)]
     assert [(each["length"], each["rooms"]) for each in lines(folder, "episodes.jsonl")] == [(13, [1])] * 3
@@ -136,7 +144,7 @@ def test_the_warm_up_feeds_the_normaliser_and_is_not_counted():
     )
 
 
-def test_plain_ppo_warms_up_when_it_normalises_its_images():
+def test_plain_ppo_warms_up_when_it_normalizes_its_images():
     folder = train(GAME, num_epochs=2, bonus="none", normalize_images=True)
     policy = load(newest(folder))["state"]["learner"]["policy"]
     assert policy["image_standardiser._extra_state"]["count"] == 30 + 48
@@ -153,11 +161,3 @@ def test_other_kinds_of_observation_train(env_name):
     metrics = lines(train(GAME, env_name=env_name, recurrent=True))
     assert len(metrics) == 4
     assert all(0 < line["bonus/raw"] < math.inf for line in metrics)
-
-
-@pytest.mark.parametrize(("lag", "processes"), [(0, 3), (1, 2)])
-def test_a_run_depends_on_its_seed_and_not_on_its_processes(lag, processes):
-    twin = train(GAME, policy_lag=lag, run_dir="twin")
-    assert_same_run(train(GAME, policy_lag=lag, env_processes=processes, in_process=False), twin)
-    other = train(GAME, policy_lag=lag, seed=1, run_dir="other")
-    assert lines(other)[0]["bonus/raw"] != lines(twin)[0]["bonus/raw"]

@@ -1,4 +1,4 @@
-"""Resuming, branching and keeping history. Kills and signals are in test_faults.py."""
+"""Resuming, branching and keeping history. Kills and signals are in tests/system/test_faults.py."""
 
 import errno
 import os
@@ -9,13 +9,13 @@ import gymnasium
 import pytest
 import torch
 
-from rnd.agents.ppo import RNDPPOAgent
+from rnd.agents.train_state import TrainState
 from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, train, updates
 from training.env_runner import ParallelEnvironmentRunner
 from training.runs.progress import Progress
 from training.runs.save_path import claim_save_path
-from util.config_files import read_file
-from util.config_layers import combine, read_layer
+from util.config.files import read_file
+from util.config.layers import combine, read_layer
 from util.errors import BadInput, RunFailed, Stopped
 from util.signals import StopFlag
 
@@ -42,9 +42,7 @@ def test_a_raised_budget_continues_exactly(lag, recurrent):
 
 
 @pytest.mark.parametrize("lag", [0, 1])
-@pytest.mark.parametrize(
-    ("owner", "method"), [(RNDPPOAgent, "_descend"), (ParallelEnvironmentRunner, "_begin")]
-)
+@pytest.mark.parametrize(("owner", "method"), [(TrainState, "step"), (ParallelEnvironmentRunner, "_begin")])
 def test_a_stop_within_an_update_or_a_rollout_saves_the_last_boundary(monkeypatch, lag, owner, method):
     stop, calls, original = StopFlag(), [], getattr(owner, method)
 

@@ -4,13 +4,13 @@ import pytest
 
 from training.runs.identity import default_folder
 from training.settings import Request, stored_config
-from util.config import Config
-from util.config_layers import entries_of
+from util.config.layers import entries_of
+from util.config.schema import Config
 
 
 def final(preset=None, file=None, **flags):
     request = Request.read(preset, entries_of(file or {}, "a file"), entries_of(flags, "a flag"))
-    return request.finalise(request.on_preset())
+    return request.finalize(request.on_preset())
 
 
 def test_the_bonus_alone_does_not_fade(capsys):

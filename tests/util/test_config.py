@@ -1,11 +1,13 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from tests.runs import DATA
-from util.config import Config
-from util.config_files import read_file
-from util.config_layers import combine, entries_of, read_layer
+from util.config.files import as_text, read_file
+from util.config.layers import combine, entries_of, read_layer
+from util.config.schema import Config
 from util.errors import BadInput
 
 CLEAN = (DATA / "original-script.yaml").read_text()
@@ -89,7 +91,13 @@ def test_the_aliases_mean_their_settings():
         ("LearningRate: 0,0001", "LearningRate cannot be 0,0001: write a number with a decimal point"),
         ("LearningRate: nan", "finite number"),
         ("ImageHeight: 35", "at least 36"),
-        ("Bonus: icm", "'rnd' or 'none'"),
+        ("Bonus: curiosity", "expected rnd, none or module:Class"),
+        ("Encoder: mine.py:Mine", "without the .py"),
+        ("BonusOptions: {size:9}", "a space after the colon"),
+        ("BonusOptions: [1, 2]", "expected a mapping"),
+        ("BonusOptions: {a: &x [1], b: *x}", "aliases"),
+        ("BonusOptions: {a: 1, a: 2}", "a is given twice"),
+        ("BonusOptions: {a: !!python/name:os.system ''}", "expected a mapping"),
         ("RunDevice: gpu", "auto, cpu, cuda"),
         ("seed: 2", r"Seed is given twice; first as Seed \(my.yaml, line 1\)"),
         ("SavePath: $SURELY_UNSET/a.pt", "SURELY_UNSET is not set"),
@@ -131,6 +139,54 @@ def test_a_huge_file_is_refused_unread():
         file.truncate(10**11)
     with pytest.raises(BadInput, match="limit is 256 KiB"):
         read_file(Path("huge.yaml"))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "BonusOptions: {rate: 1e-4, sizes: [8, 010], on: true, name: '3', inner: {a: none}}  # mine",
+        "bonus_options = \"{rate: 1E-4, sizes: [8, 10], on: yes, name: '3', inner: {a: ~}}\"",
+        "BonusOptions: {\n  rate: .0001, sizes: [8, 10],\n  on: True, "
+        "name: \u201c3\u201d, inner: {a: null}\n}",
+        "BonusOptions:\n  rate: 1e-4\n\n# a note\n  sizes:\n  - 8\n  - 10\n"
+        "  on: on\n  name: '3'\n  inner:\n    a:",
+        "  BonusOptions:  # mine\r\n\t\t\trate: 1e-4\r\n\t\t\tsizes: [8, 10]\r\n"
+        "\t\t\ton: true\r\n   name: '3'\r\n   inner: {a: ~}",
+    ],
+)
+def test_options_as_people_type_them_and_as_we_write_them(typed):
+    config = read(f"Seed: 1\n{typed}\nEncoderOptions:\nNumWorkers: 2\n")
+    assert config.bonus_options == {
+        "rate": 1e-4,
+        "sizes": [8, 10],
+        "on": True,
+        "name": "3",
+        "inner": {"a": None},
+    }
+    assert (config.seed, config.encoder_options, config.num_workers) == (1, {}, 2)
+    tricky = config.replace(
+        encoder_options={"a": "1e-4", "b": "none", "c": "x #y: \u2019\u201c\xa0\U0001f600", "d": 1e-7}
+    )
+    assert read(as_text(tricky.as_keys())) == tricky
+
+
+def test_an_error_after_a_block_of_options_names_its_own_line():
+    with pytest.raises(BadInput, match="line 4: Seed cannot be x"):
+        read("BonusOptions:\n  a: 1\n  b: 2\nSeed: x")
+
+
+@given(
+    st.lists(st.sampled_from(CLEAN.splitlines()), unique=True, max_size=4),
+    st.sampled_from(
+        ["a+b~{c~}", "caf\xe9", "\u201cCAF\xc9\u201d s", "1e\u22124", "\u5b66\u4e60", "\U0001f600"]
+    ),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252"]),
+    st.sampled_from(["", "\r\n", "\r\n\x1a"]),
+)
+def test_short_files_in_any_encoding_keep_their_text(others, name, encoding, ending):
+    text = "\n".join([*others, f"RunDir: x{name}"]) + ending
+    assume(text.encode(encoding, "ignore").decode(encoding) == text)
+    assert read(text.encode(encoding)).run_dir.name == f"x{name}"
 
 
 def test_paths_are_expanded(monkeypatch):

@@ -2,23 +2,48 @@
 
 import argparse
 import os
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import rnd
 from training.commands import flags
 from training.settings import DEFAULT_PRESET, PRESETS
-from util.config import Config
+from util.config.schema import Config
+
+_EXAMPLES = {
+    "train": """
+  rnd train                                              the paper's settings, for a GPU
+  rnd train --preset montezuma-fast                      Montezuma's Revenge on a CPU
+  rnd train --preset vector --env-name CartPole-v1       any Gymnasium environment
+  rnd train --preset vector --bonus my_module:MyBonus    your own intrinsic reward
+  rnd train --state-dict runs/my-run                     resume from a checkpoint""",
+    "eval": """
+  rnd eval runs/my-run --best --episodes 100             score the best checkpoint
+  rnd eval runs/my-run --video episode.mp4               record a video""",
+    "report": """
+  rnd report runs --out report                           learning curves and a table""",
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="rnd", description="PPO with Random Network Distillation.")
+    as_written = argparse.RawDescriptionHelpFormatter
+    summary = f"PPO with Random Network Distillation.\n\nexamples:{''.join(_EXAMPLES.values())}"
+    parser = argparse.ArgumentParser(prog="rnd", description=summary, formatter_class=as_written)
     parser.add_argument("--version", action="version", version=f"rnd-ppo {rnd.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(name: str, summary: str, more: str, **options: Any) -> argparse.ArgumentParser:
-        description = f"{summary[0].upper()}{summary[1:]}. {more}"
-        return commands.add_parser(name, help=summary, description=description, allow_abbrev=False, **options)
+        description = textwrap.fill(f"{summary[0].upper()}{summary[1:]}. {more}", 100)
+        description = f"examples:{_EXAMPLES[name]}\n\n{description}" if name in _EXAMPLES else description
+        return commands.add_parser(
+            name,
+            help=summary,
+            description=description,
+            formatter_class=as_written,
+            allow_abbrev=False,
+            **options,
+        )
 
     train = add(
         "train",
@@ -31,7 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
     train.add_argument("--config", metavar="FILE", type=_path, help="a YAML file with a `Key: value` a line")
     flags.add_setting_flags(train)
 
-    _add_evaluation(add("eval", "score a checkpoint, and film it", "The run may still be training."))
+    _add_evaluation(add("eval", "score a checkpoint, and record a video", "The run may still be training."))
 
     report = add("report", "draw runs on one page", "Runs that differ only in their seed form a group.")
     report.add_argument(
@@ -56,8 +81,10 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     flags.add_flag(parser, "--seed", "seed", "S", "of the episodes (default: the run's)")
     flags.add_flag(parser, "--greedy", "eval_greedy", None, "take the likeliest action, not a sampled one")
     flags.add_flag(parser, "--device", "run_device", "NAME", "auto, cpu, cuda[:n] or xla (default: auto)")
-    parser.add_argument("--video", metavar="FILE", type=_path, help="film the first episode, as .mp4 or .gif")
-    parser.add_argument("--fps", metavar="N", type=int, default=20, help="its steps a second (default: 20)")
+    parser.add_argument(
+        "--video", metavar="FILE", type=_path, help="record the first episode, as .mp4 or .gif"
+    )
+    parser.add_argument("--fps", metavar="N", type=int, default=20, help="its frames a second (default: 20)")
     parser.add_argument("--json", action="store_true", help="print one object, with `mean` and `scores`")
     parser.set_defaults(settings={})
 

@@ -12,9 +12,9 @@ import rnd
 from training.commands import flags, launched
 from training.commands.arguments import make_parser
 from training.settings import Request
-from util.config_files import read_file
-from util.config_layers import read_layer
-from util.console import say
+from util.config.files import read_file
+from util.config.layers import read_layer
+from util.console import escape_unencodable, say
 from util.errors import BadInput, RunFailed, Stopped
 from util.signals import StopFlag
 
@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
     """Returns the exit status: 0 finished, 1 failure, 2 bad input, 128 + signal when stopped."""
     stop = StopFlag()
     stop.listen()
+    escape_unencodable()
     # Idle threads of numpy's BLAS, in every process, would only compete with the emulators.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -84,7 +85,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     settings = read_layer(options.settings.values())
     with _output_to_stderr() if options.json else nullcontext():
         from training.evaluation.command import describe, evaluate
-        from util.encoder import Video
+        from util.video import Video
 
         result = evaluate(
             options.run, options.best, options.video and Video(options.video, options.fps), settings

@@ -60,7 +60,7 @@ def _show(finding: Finding) -> None:
 
 def _installed() -> dict[str, metadata.Distribution]:
     found = reversed(list(metadata.distributions()))  # the first on the path counts
-    return {re.sub(r"[_.]", "-", each.name).lower(): each for each in found if each.name}
+    return {re.sub(r"[_.]", "-", package.name).lower(): package for package in found if package.name}
 
 
 def _versions() -> Iterator[Finding]:
@@ -93,20 +93,20 @@ def _devices() -> Iterator[Finding]:
             "xla: installed. It is not opened here, as only one process may hold a TPU; use --use-tpu"
         )
     elif not torch.cuda.is_available():
-        yield Finding("no accelerator: train with --preset montezuma-cpu")
+        yield Finding("no accelerator: train with --preset montezuma-fast")
 
 
 def _memory() -> Iterator[Finding]:
     from training.pool import probe_environment
-    from training.runs.supervisor import estimate_memory
+    from training.runs.supervisor import estimate_ram
     from util.placement import place
     from util.ranks import Rank
 
     config, available = Request.read(DEFAULT_PRESET).on_preset(), available_bytes()
     spec, worker_bytes = probe_environment(config)
-    needed = estimate_memory(config, spec, place(config, sees_images=True, rank=Rank()), worker_bytes)
+    needed = estimate_ram(config, spec, place(config, sees_images=True, rank=Rank()), worker_bytes)
     text = f"{format_bytes(available)} available; the default preset needs about {format_bytes(needed)}"
-    yield Finding(text, "use --preset montezuma-cpu, or lower NumWorkers" if needed > available else "")
+    yield Finding(text, "use --preset montezuma-fast, or lower NumWorkers" if needed > available else "")
     if Path("/dev/shm").is_dir() and (free := shutil.disk_usage("/dev/shm").free) < 300e6:
         text = f"/dev/shm has {format_bytes(free)} free, so rollouts will lie in the temporary folder"
         yield Finding(text, "enlarge it (in Docker: --shm-size=1g)")
@@ -124,8 +124,8 @@ def _names() -> Iterator[Finding]:
         clashes.append(Finding(f"the package {name} also installs {', '.join(sorted(tops))}", remedy))
 
     ours = Path(rnd.__file__).resolve().parent.parent
-    folders = {Path(each).resolve() for each in [".", *os.environ.get(PATH_VARIABLE, "").split(os.pathsep)]}
-    for folder in sorted(each for each in folders - {ours} if not (each / "rnd" / "launcher.py").exists()):
+    folders = {Path(entry).resolve() for entry in [".", *os.environ.get(PATH_VARIABLE, "").split(os.pathsep)]}
+    for folder in sorted(path for path in folders - {ours} if not (path / "rnd" / "launcher.py").exists()):
         for name in ("rnd", *GENERIC_NAMES):
             for path in filter(Path.exists, (folder / f"{name}.py", folder / name / "__init__.py")):
                 if name == "rnd":
@@ -136,7 +136,7 @@ def _names() -> Iterator[Finding]:
 
 
 def _video() -> Iterator[Finding]:
-    from util.encoder import find_ffmpeg
+    from util.video import find_ffmpeg
 
     yield Finding(find_ffmpeg())
 

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from util.config import Config, flag_of, key_of, users_of
-from util.config_layers import ALIASES, V_TRACE, Entry, nearest_name
+from util.config.layers import ALIASES, V_TRACE, Entry, nearest_name
+from util.config.schema import Config, flag_of, key_of, users_of
 from util.errors import BadInput
 
 
@@ -42,7 +42,7 @@ def add_flag(parser: Any, flag: str, name: str, metavar: str | None, text: str) 
 
 def shown_default(name: str) -> str:
     field = Config.model_fields[name]
-    if field.default is None:
+    if field.default in (None, {}):
         return "auto" if "auto" in (field.description or "") else "none"
     return str(field.default).lower() if field.annotation is bool else str(field.default)
 

@@ -7,10 +7,10 @@ import sys
 import threading
 from pathlib import Path
 
-from environments.user_modules import PATH_VARIABLE
+from rnd.imports import PATH_VARIABLE
 from training.settings import PRESETS, Request
-from util.config_files import read_file
-from util.config_layers import entries_of
+from util.config.files import read_file
+from util.config.layers import entries_of
 from util.errors import BadInput
 from util.signals import StopFlag
 

@@ -1,7 +1,6 @@
 """Evaluation beside a training run. The evaluator process owns a frozen copy of the policy, and a worker."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,14 +8,15 @@ import torch
 from torch import Tensor
 
 from environments.contract import EnvSpec
-from training.actor import Acting
+from training.algorithm import Algorithm
 from training.buffers import SharedModel
 from training.evaluation.play import Player, play
-from training.evaluation.summary import summarise
+from training.evaluation.summary import summarize
+from training.networks import build_policy
 from training.runs.run import Run, State
 from util.checkpoints import Checkpoint
-from util.child import Child, Children
-from util.config import Config
+from util.child import Child, Children, Heartbeat
+from util.config.schema import Config
 from util.console import say, warn
 from util.devices import Device
 from util.errors import BadInput, RunFailed, Stopped
@@ -24,18 +24,18 @@ from util.errors import BadInput, RunFailed, Stopped
 
 class Evaluator:
     def __init__(
-        self, pulse: Callable[[], None], config: Config, spec: EnvSpec, acting: Acting, model: SharedModel
+        self, heartbeat: Heartbeat, config: Config, spec: EnvSpec, algorithm: Algorithm, model: SharedModel
     ) -> None:
         if not config.in_process:
             os.nice(10)  # the training has the first claim on the cores
         threads = torch.get_num_threads() if config.in_process else 1
-        self._pulse, self._config, self._spec = pulse, config, spec
-        policy = acting.build_policy(config, spec)
-        self._player = Player(acting, policy, model, Device("cpu", config, threads), processes=1)
+        self._heartbeat, self._config, self._spec = heartbeat, config, spec
+        policy = build_policy(algorithm, config, spec)
+        self._player = Player(algorithm, policy, model, Device("cpu", config, threads), processes=1)
 
     def evaluate(self) -> dict[str, Any]:
-        episodes = play(self._config, self._spec, self._player, lambda _: self._pulse())
-        return {"greedy": self._config.eval_greedy, **summarise(episodes)}
+        episodes = play(self._config, self._spec, self._player, lambda _: self._heartbeat())
+        return {"greedy": self._config.eval_greedy, **summarize(episodes)}
 
     def close(self) -> None:
         """Its worker lives for one evaluation."""
@@ -53,10 +53,10 @@ class _Copy(NamedTuple):
 class BackgroundEvaluation:
     """The main process's end. It waits for the evaluator only in `finish`, and survives its failure."""
 
-    def __init__(self, run: Run, children: Children, acting: Acting, model: SharedModel) -> None:
-        self._run, self._children, self._acting, self._model = run, children, acting, model
+    def __init__(self, run: Run, children: Children, model: SharedModel) -> None:
+        self._run, self._children, self._model = run, children, model
         self._config = run.config.replace(use_bf16=False)
-        self._child: Child | None = None
+        self._child: Child[Evaluator] | None = None
         self._frozen: SharedModel | None = None
         self._reply_is_due = False
         self._playing: _Copy | None = None
@@ -86,7 +86,7 @@ class BackgroundEvaluation:
             say("Waiting for the last evaluation. The run is saved.")
             with suppress(Stopped):
                 self._advance(wait=True)
-        if left := [f"{each.agent_steps:,}" for each in (self._playing, self._waiting) if each]:
+        if left := [f"{copy.agent_steps:,}" for copy in (self._playing, self._waiting) if copy]:
             warn(f"stopped before the evaluation of step {' and '.join(left)}; `rnd eval` plays a checkpoint")
             if self._run.progress.update >= self._run.last_update:
                 raise Stopped
@@ -113,10 +113,10 @@ class BackgroundEvaluation:
         """Start the evaluator, or else have it play the copy that is waiting."""
         if self._child is None or self._frozen is None:
             self._frozen = SharedModel(len(self._model.weights))
-            arguments = (self._config, self._run.spec, self._acting, self._frozen)
+            arguments = (self._config, self._run.spec, self._run.algorithm, self._frozen)
             self._child = self._children.start("evaluator", Evaluator, *arguments)
         elif self._waiting:
             self._playing, self._waiting = self._waiting, None
             self._frozen.weights.copy_(self._playing.weights)
-            self._child.request("evaluate")
+            self._child.request(Evaluator.evaluate)
         self._reply_is_due = True

@@ -7,50 +7,48 @@ from typing import Any
 
 from tqdm import tqdm
 
-from training.algorithms import ALGORITHMS
+from training.algorithms.table import ALGORITHMS
 from training.buffers import SharedModel
 from training.evaluation.play import Player, play
-from training.evaluation.summary import summarise
-from training.evaluation.video import filming
+from training.evaluation.summary import summarize
+from training.evaluation.video import recording
 from training.networks import load_networks
 from training.pool import probe_environment
 from training.runs.identity import check_environment
-from training.runs.source import load_source
+from training.runs.source import load_checkpoint
 from training.settings import stored_config
-from util.checkpoints import CheckpointFolder
-from util.config import EVALUATION, Config, names_in
-from util.config_layers import Layer
+from util.config.layers import Layer
+from util.config.schema import EVALUATION, Config, names_in
 from util.devices import Device
-from util.encoder import Video
-from util.errors import BadInput
 from util.machine import available_cores
 from util.placement import find_device
+from util.video import Video
 
 
 def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> dict[str, Any]:
     """Play the checkpoint at `path`, with `settings` from the flags, and return the JSON's object."""
-    checkpoint = load_source(_best_of(path) if best else path).checkpoint
+    checkpoint = load_checkpoint(path, best)
     defaults = {name: getattr(Config(), name) for name in names_in(EVALUATION)}
     config = stored_config(checkpoint["settings"]).replace(**defaults | settings)
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
     spec, _ = probe_environment(config)
     check_environment(checkpoint, config, spec)
-    acting = ALGORITHMS[config.algorithm].acting
-    policy, bonus = load_networks(acting, config, spec, checkpoint["state"])
-    player = Player(acting, policy, SharedModel.of(policy), Device(device, config, 1), available_cores())
+    algorithm = ALGORITHMS[config.algorithm]
+    policy, bonus = load_networks(algorithm, config, spec, checkpoint["state"])
+    player = Player(algorithm, policy, SharedModel.of(policy), Device(device, config, 1), available_cores())
     total = None if config.eval_frames else config.eval_episodes
     with (
-        filming(video, bonus) if video else nullcontext() as film,
+        recording(video, bonus) if video else nullcontext() as record,
         tqdm(desc="playing", total=total, unit=" episodes", leave=False, disable=None) as bar,
     ):
-        episodes = play(config, spec, player, bar.update, film)
+        episodes = play(config, spec, player, bar.update, record)
     return {
         "env_name": config.env_name,
         "update": checkpoint["progress"]["update"],
         "agent_steps": checkpoint["progress"]["agent_steps"],
         "seed": config.seed,
         "greedy": config.eval_greedy,
-        **summarise(episodes),
+        **summarize(episodes),
     }
 
 
@@ -66,20 +64,8 @@ def describe(result: dict[str, Any]) -> str:
         "Scores": " ".join(f"{score:.6g}" for score in result["scores"]),
     }
     if "rooms" in result:
-        counts, rooms = [len(each) for each in result["rooms"]], sorted(set().union(*result["rooms"]))
+        counts, rooms = [len(rooms) for rooms in result["rooms"]], sorted(set().union(*result["rooms"]))
         rows["Rooms"] = f"{sum(counts) / count:.3g} per episode; entered: {' '.join(map(str, rooms))}"
     return "\n".join(
         textwrap.fill(f"{name + ':':8}{text}", 110, subsequent_indent=" " * 8) for name, text in rows.items()
     )
-
-
-def _best_of(path: Path) -> Path:
-    if path.is_file():
-        raise BadInput(f"--best picks from a run folder, and {path} is a file")
-    store = CheckpointFolder(path.parent if path.name == "checkpoints" else path)
-    if store.newest_first() and not store.best.exists():
-        raise BadInput(
-            f"{path} has no best checkpoint yet. That takes an evaluation in a run with EvalEverySteps, and "
-            "otherwise a save after an episode has ended. Without --best, the newest plays"
-        )
-    return store.best if store.best.exists() else path

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from environments.contract import EnvSpec
-from environments.filming import Shot
+from environments.episodes import Episode
+from environments.recording import Shot
+from environments.worker import Worker
 from rnd.networks.trunk import Trunk
-from training.actor import Acting
+from training.algorithm import Algorithm
 from training.buffers import SharedModel
 from training.env_runner import ParallelEnvironmentRunner
 from training.pool import WorkerPool
 from util.child import Children
-from util.config import Config
+from util.config.schema import Config
 from util.devices import Device
 from util.seeds import derive_seed
 from util.shared import SharedArrays
@@ -21,11 +23,10 @@ from util.signals import StopFlag
 _MOST_ENVS = 32
 _ENVS_FOR_FRAMES = 4  # few, since each finishes the episode in which its share runs out
 _ROLLOUT_STEPS = 32
-Episode = dict[str, Any]  # as in episodes.jsonl
 
 
 class Player(NamedTuple):
-    acting: Acting
+    algorithm: Algorithm
     policy: Trunk  # takes the weights of `model`
     model: SharedModel
     device: Device
@@ -37,11 +38,11 @@ def play(
     spec: EnvSpec,
     player: Player,
     on_progress: Callable[[int], object],
-    film: Callable[[list[Shot]], None] | None = None,
+    record: Callable[[list[Shot]], None] | None = None,
 ) -> list[Episode]:
-    """Play EvalEpisodes episodes, or EvalFrames frames, and `film` the first episode.
+    """Play EvalEpisodes episodes, or EvalFrames frames, and `record` the first episode.
 
-    Each environment has its share and plays it to the end. Taking the first episodes to finish would favour
+    Each environment has its share and plays it to the end. Taking the first episodes to finish would favor
     short ones. `on_progress` is called often, with the number of episodes that have ended since.
     """
     envs = _ENVS_FOR_FRAMES if config.eval_frames else min(config.eval_episodes, _MOST_ENVS)
@@ -61,26 +62,30 @@ def play(
         return len(played[env]) == len(range(env, config.eval_episodes, envs))
 
     steps, stop = [0] * envs, StopFlag()
-    slots = [SharedArrays(player.acting.layout(config, spec, player.policy.memory_size, envs))]
+    slots = [SharedArrays(player.algorithm.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
         pool = WorkerPool(children, config, range(envs), min(player.processes, envs), slots, stop)
-        actor = player.acting.evaluating_actor(player.policy, slots, player.device, config, range(envs))
-        runner = ParallelEnvironmentRunner(config, spec, pool, actor, slots, player.model, stop)
-        pool.await_replies()
-        if film:
-            pool.call("film")
+        actor = player.algorithm.actor(
+            player.policy, slots, player.device, config, range(envs), evaluating=True
+        )
+        runner = ParallelEnvironmentRunner(
+            player.algorithm, config, spec, pool, actor, slots, player.model, stop
+        )
+        pool.replies()
+        if record:
+            pool.call(Worker.record)
         runner.refresh_weights()
         runner.reset("episodes")
         for number in itertools.count():
             before = sum(map(len, played))
-            for episode in runner.collect(number).played.episodes:
+            for episode in runner.collect(number)[1].episodes:
                 if not has_its_share(env := episode["env"]):
                     played[env].append(episode)
                     steps[env] += episode["length"]
-            if film:
-                film(pool.call("take_shots"))
+            if record:
+                record(pool.call(Worker.take_shots)[0])
             on_progress(sum(map(len, played)) - before)
             if len(done := [env for env in range(envs) if has_its_share(env)]) == envs:
                 break
-            pool.call("retire", done)
+            pool.call(Worker.retire, done)
     return [episode for round_ in itertools.zip_longest(*played) for episode in round_ if episode]

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from environments.filming import Shot
-from rnd.bonus import RNDBonus
-from util.encoder import Video, encoding
+from environments.recording import Shot
+from rnd.bonus import Bonus
+from rnd.bonus.intrinsic import score_episode
+from util.video import Video, encoding
 
 _WIDTHS = (320, 640)  # a smaller screen is enlarged by a whole factor, and a larger one is shrunk
 _TRACE_STEPS = 150
@@ -18,20 +20,20 @@ _BACKGROUND, _TEXT, _FAINT, _TRACE, _UNDER_TRACE = "#14171c", "#f2f2f2", "#9aa3a
 
 
 @contextmanager
-def filming(video: Video, bonus: RNDBonus | None) -> Iterator[Callable[[list[Shot]], None]]:
-    """Yield a function that adds a picture for each shot. The file appears when the block ends well."""
+def recording(video: Video, bonus: Bonus | None) -> Iterator[Callable[[list[Shot]], None]]:
+    """Yield a function that adds a frame for each shot. The file appears when the block ends well."""
     painter = _Painter(bonus)
-    with encoding(video) as add_picture:
+    with encoding(video) as add_frame:
 
-        def film(shots: list[Shot]) -> None:
+        def record(shots: list[Shot]) -> None:
             for shot in shots:
-                add_picture(np.asarray(painter.paint(shot)))
+                add_frame(np.asarray(painter.paint(shot)))
 
-        yield film
+        yield record
 
 
 class _Painter:
-    def __init__(self, bonus: RNDBonus | None) -> None:
+    def __init__(self, bonus: Bonus | None) -> None:
         self._bonus, self._font = bonus, ImageFont.load_default(15)
         self._trace: deque[float] = deque(maxlen=_TRACE_STEPS)
         self._steps, self._score = 0, 0.0
@@ -52,18 +54,24 @@ class _Painter:
             draw.text((picture.width // 2, top), f"room {shot['room']}", _TEXT, self._font, "ma")
         draw.text((right, top), f"step {self._steps:,}", _FAINT, self._font, "ra")
         if self._bonus:
-            self._trace.append(self._bonus(shot["frame"]).item())
+            pair = {
+                name: torch.from_numpy(np.stack([shot["before"][name], part]))
+                for name, part in shot["frame"].items()
+            }
+            self._trace.append(
+                score_episode(self._bonus, pair, torch.tensor([shot["action"]]), self._steps - 1).item()
+            )
             self._draw_trace(draw, top + _LINE, right)
         return picture
 
     def _draw_trace(self, draw: ImageDraw.ImageDraw, top: int, right: int) -> None:
         """From zero to the highest value in view, with the present at the right."""
-        peak, bottom = max(self._trace), top + _LINE + _TRACE_HEIGHT
+        floor, peak, bottom = min(0, *self._trace), max(self._trace), top + _LINE + _TRACE_HEIGHT
         draw.text((_MARGIN, top), f"bonus {self._trace[-1]:.3g}", _TRACE, self._font)
         draw.text((right, top), f"peak {peak:.3g}", _FAINT, self._font, "ra")
         pitch = (right - _MARGIN) / (_TRACE_STEPS - 1)
         points = [
-            (right - age * pitch, bottom - _TRACE_HEIGHT * value / (peak or 1))
+            (right - age * pitch, bottom - _TRACE_HEIGHT * (value - floor) / (peak - floor or 1))
             for age, value in enumerate(reversed(self._trace))
         ]
         draw.polygon([(right, bottom), *points, (points[-1][0], bottom)], _UNDER_TRACE)

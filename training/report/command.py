@@ -76,7 +76,9 @@ def _section(env_name: str, groups: list[Group], out: Path, prefix: str) -> dict
             warn(group.caveat)
     maps = (draw_maps(group, f"-{number}") for number, group in enumerate(groups, start=1))
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
-        figures = [_save(each, out, prefix) for each in itertools.chain(draw_curves(env_name, groups), *maps)]
+        figures = [
+            _save(figure, out, prefix) for figure in itertools.chain(draw_curves(env_name, groups), *maps)
+        ]
     tables = [(group, [results.run_row(env_name, group, run) for run in group.runs]) for group in groups]
     return {"env_name": env_name, "groups": tables, "figures": figures}
 

@@ -119,18 +119,18 @@ def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str, recor
     unit, seconds = (
         ("hours", 3600) if longest > 7200 else ("minutes", 60) if longest > 180 else ("seconds", 1)
     )
-    colours = _COLOURS if len(groups) <= len(_COLOURS) else colormaps["turbo"](np.linspace(0, 1, len(groups)))
-    for group, colour in zip(groups, colours, strict=False):
+    colors = _COLOURS if len(groups) <= len(_COLOURS) else colormaps["turbo"](np.linspace(0, 1, len(groups)))
+    for group, color in zip(groups, colors, strict=False):
         width = 2.4 if group is groups[0] and len(groups) > 1 else 1.3  # it shows behind an equal line
         found = filter(None, (_curve(getattr(run, record), x, y) for run in group.runs))
         if curves := [(xs / (seconds if x == _TIME else 1), ys) for xs, ys in found]:
             shared, mean, low, high = band(curves)
             name = f"{group.label} ({len(group.runs)} run{'s' * (len(group.runs) > 1)})"
-            axes.fill_between(shared, low, high, color=colour, alpha=0.18, lw=0)
-            axes.plot(shared, mean, "-" if len(shared) > 12 else ".-", color=colour, lw=width, label=name)
+            axes.fill_between(shared, low, high, color=color, alpha=0.18, lw=0)
+            axes.plot(shared, mean, "-" if len(shared) > 12 else ".-", color=color, lw=width, label=name)
             for xs, ys in curves:
                 for outside in (xs <= shared.min(initial=np.inf), xs >= shared.max(initial=-np.inf)):
-                    axes.plot(xs[outside], ys[outside], ":", color=colour, lw=1)
+                    axes.plot(xs[outside], ys[outside], ":", color=color, lw=1)
     axes.set(xlabel="agent steps" if x == _STEPS else f"training time ({unit})", ylabel=label, xlim=0)
     if x == _STEPS:
         axes.xaxis.set(
@@ -139,7 +139,7 @@ def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str, recor
 
 
 def _curve(columns: dict[str, np.ndarray], x: str, y: str) -> Curve | None:
-    """A long curve is averaged over neighbouring updates, and keeps its span."""
+    """A long curve is averaged over neighboring updates, and keeps its span."""
     if x not in columns or y not in columns:
         return None
     points = np.stack([columns[x], columns[y]])
@@ -149,7 +149,7 @@ def _curve(columns: dict[str, np.ndarray], x: str, y: str) -> Curve | None:
     most = _POINTS // 4 if y in _LEARNING else _POINTS  # those are noisy, and their panels small
     if points.shape[1] > 2 * most:
         ends = points[0, [0, -1]]
-        points = np.column_stack([each.mean(axis=1) for each in np.array_split(points, most, axis=1)])
+        points = np.column_stack([group.mean(axis=1) for group in np.array_split(points, most, axis=1)])
         points[0, [0, -1]] = ends
     return (points[0], points[1]) if points.size else None
 

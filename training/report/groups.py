@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from training.report.records import RunRecord
 from training.runs.identity import learning_settings
-from util.config import key_of
+from util.config.schema import key_of
 
 _LONGEST_LABEL = 60  # characters; a group with more to say gets a number
 
@@ -43,19 +43,23 @@ def _settings(run: RunRecord) -> dict[str, Any]:
     return settings | {"num_epochs": config.last_update() if scheduled else None}
 
 
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else str(value).lower()
+
+
 def _label(groups: dict[tuple, list[RunRecord]]) -> list[Group]:
     differing = [
         name for name, value in next(iter(groups)) if any(dict(key)[name] != value for key in groups)
     ]
     result = []
-    # With the bonus first, so that it has the same colour in every report.
+    # With the bonus first, so that it has the same color in every report.
     for number, key in enumerate(sorted(groups, key=lambda key: dict(key)["bonus"] == "none"), start=1):
         shown = [name for name in differing or ["bonus"] if name != "num_epochs" or dict(key)[name]]
         if "algorithm" in differing:  # each brings its own values, so name only what sets its groups apart
             kin = [dict(other) for other in groups if dict(other)["algorithm"] == dict(key)["algorithm"]]
-            apart = [name for name in shown if any(each[name] != dict(key)[name] for each in kin)]
+            apart = [name for name in shown if any(other[name] != dict(key)[name] for other in kin)]
             shown = list(dict.fromkeys(["algorithm", *(name for name in shown if name == "bonus"), *apart]))
-        settings = ", ".join(f"{key_of(name)}: {str(dict(key)[name]).lower()}" for name in shown)
+        settings = ", ".join(f"{key_of(name)}: {_shown(dict(key)[name])}" for name in shown)
         label = settings if len(settings) <= _LONGEST_LABEL else f"group {number}"
         result.append(Group(label, settings, sorted(groups[key], key=lambda run: run.config.seed)))
     return result

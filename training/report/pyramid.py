@@ -21,7 +21,7 @@ _short = EngFormatter(sep="")
 
 def draw_maps(group: Group, suffix: str) -> Iterator[Drawing]:
     if maps := [run.map for run in group.runs if run.map and run.map["visits"].any()]:
-        first_steps = np.array([each["first_steps"] for each in maps])
+        first_steps = np.array([arrays["first_steps"] for arrays in maps])
         caption = "The agent step at which each room was first entered: the median of the runs that did."
         yield Drawing(f"first-entries{suffix}", caption, _first_entries(first_steps, group.label))
         caption = "Where the player stood, over all steps of the group's runs."
@@ -56,7 +56,7 @@ def _first_entries(first_steps: np.ndarray, title: str) -> Figure:
 
 def _positions(maps: Sequence[dict[str, np.ndarray]], title: str) -> Figure:
     """The rooms that were entered, each in its place."""
-    visits = np.sum([each["visits"] for each in maps], axis=0)
+    visits = np.sum([arrays["visits"] for arrays in maps], axis=0)
     entered = {room: place for room, place in ROOMS.items() if visits[room].any()}
     first, last = np.min(list(entered.values()), axis=0), np.max(list(entered.values()), axis=0)
     floors, columns = last - first + 1
@@ -67,7 +67,7 @@ def _positions(maps: Sequence[dict[str, np.ndarray]], title: str) -> Figure:
     for room, place in entered.items():
         top, left = (np.array(place) - first) * (_HEIGHT + _GAP, _WIDTH + _GAP)
         outline = Rectangle((left, top), _WIDTH, _HEIGHT, transform=axes.transData)
-        picture = max(maps, key=lambda each: each["visits"][room].sum())["pictures"][room]
+        picture = max(maps, key=lambda arrays: arrays["visits"][room].sum())["pictures"][room]
         screen = (left, left + _WIDTH, top - _TOP + SCREEN[0], top - _TOP)
         cells = (left, left + _WIDTH, top - _TOP + CELL * len(share[room]), top - _TOP)
         axes.imshow(picture, "gray_r", vmin=-15, vmax=300, extent=screen).set_clip_path(outline)

@@ -12,8 +12,8 @@ import numpy as np
 
 from training.runs import room_map
 from training.settings import stored_config
-from util.config import Config
-from util.config_files import read_file
+from util.config.files import read_file
+from util.config.schema import Config
 from util.errors import BadInput
 from util.metrics import EVALUATIONS, METRICS
 
@@ -52,7 +52,9 @@ def _run_folders(path: Path) -> list[Path]:
         raise BadInput(f"{path} is a file, and the report needs run folders")
     inside = sorted(path.iterdir())
     folders = [
-        each for each in (path, *inside) if (each / "config.yaml").is_file() and (each / METRICS).is_file()
+        folder
+        for folder in (path, *inside)
+        if (folder / "config.yaml").is_file() and (folder / METRICS).is_file()
     ]
     if not folders:
         cause = f"neither it nor a folder in it has config.yaml and {METRICS}" if inside else "it is empty"

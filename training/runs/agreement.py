@@ -4,8 +4,8 @@ from environments.contract import EnvSpec
 from training.runs.identity import differences, environment_signature
 from training.runs.source import Source, resolve
 from training.settings import Request
-from util.config import BUDGET, DEVICES, PROCESSES, Config, names_in
-from util.config_learning import LEARNING_GROUPS
+from util.config.learning import LEARNING_GROUPS
+from util.config.schema import BUDGET, DEVICES, PROCESSES, Config, names_in
 from util.errors import BadInput
 from util.placement import Placement
 from util.ranks import Ranks

@@ -14,7 +14,7 @@ from training.runs.progress import Progress
 from training.runs.room_map import RoomMap
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
-from util.config import Config
+from util.config.schema import Config
 from util.errors import BadInput
 from util.files import write_atomically
 from util.metrics import Logs

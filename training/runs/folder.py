@@ -1,14 +1,12 @@
 """Choosing, locking and preparing the run folder, so that its newest checkpoint is the one to resume."""
 
 import itertools
-import math
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import yaml
+from typing import Literal, NamedTuple
 
 from environments.contract import EnvSpec
 from training.runs import room_map
@@ -18,7 +16,8 @@ from training.runs.source import Source
 from training.settings import stored_config
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder
-from util.config import Config
+from util.config.files import as_text
+from util.config.schema import Config
 from util.console import note
 from util.errors import BadInput
 from util.files import locked, set_aside, write_atomically
@@ -52,59 +51,82 @@ def _candidates(config: Config, source: Source | None) -> Iterator[Path]:
     return map(Path, itertools.chain([str(folder), branch], (f"{branch}-{n}" for n in itertools.count(2))))
 
 
+class Start(NamedTuple):
+    """Where a run begins in a folder. Without a checkpoint, that is at zero."""
+
+    checkpoint: Checkpoint | None
+    origin: Literal["zero", "folder", "save path", "source"]
+
+
+def choose_start(
+    own: Checkpoint | None, copy: Checkpoint | None, source: Source | None, used: bool
+) -> Start | None:
+    """The newest of the folder's `own` checkpoint and its `copy` at SavePath, or else the source's.
+
+    None means that the folder is `used` and nothing continues it.
+    """
+    if copy and (own is None or _update(copy) > _update(own)):
+        return Start(copy, "save path")
+    if own:
+        return Start(own, "folder")
+    if source:
+        return Start(source.checkpoint, "source")
+    return None if used else Start(None, "zero")
+
+
 def _prepare(folder: Path, config: Config, spec: EnvSpec, source: Source | None) -> bool:
-    """Put the checkpoint to start from in place. False when that would overwrite other progress."""
-    store, metrics = CheckpointFolder(folder), folder / METRICS
-    own, damaged = store.load_newest()
+    """Read the folder, decide, and only then write. False when a start would overwrite other progress."""
+    own, damaged = CheckpointFolder(folder).load_newest()
     if own and (changes := differences(stored_config(own["settings"]), config)):
         raise BadInput(
             f"{folder} holds a run with other settings: {changes}. Choose another RunDir; to start the new "
             "run from this one's weights, also name this folder as StateDict"
         )
+    metrics = folder / METRICS
     used = bool(own or damaged or (metrics.exists() and metrics.stat().st_size))
     if source and used and not (own and (own["id"] == source.checkpoint["id"] or source.led_to(own))):
         return False
 
     copy = load_own_copy(config, own, source)
-    start = max(filter(None, [own, copy]), key=_update, default=source.checkpoint if source else None)
-    if start is None and used:
+    if (start := choose_start(own, copy, source, used)) is None:
         cause = next(iter(damaged.values()), "its checkpoints are gone")
         raise BadInput(
             f"{folder} cannot be resumed: {cause}. Name another checkpoint, such as its best.pt, as "
             "StateDict, or choose another RunDir to start from zero"
         )
-    if start:
-        check_environment(start, config, spec)
-        _note_moved_schedules(start, config)
+    if start.checkpoint:
+        check_environment(start.checkpoint, config, spec)
+        _note_moved_schedules(start.checkpoint, config)
+    in_the_way = [config.save_path] if config.save_path and config.save_path.exists() and not copy else []
+    _make_room(folder, _foreign_files(folder) + in_the_way, damaged)
+    _install(folder, config, start, source)
+    return True
 
-    save_path = config.save_path
-    for path in _foreign_files(folder) + (
-        [save_path] if save_path and save_path.exists() and not copy else []
-    ):
+
+def _make_room(folder: Path, foreign: list[Path], damaged: dict[Path, str]) -> None:
+    for path in foreign:
         note(f"{path} is not this run's, and is kept as {set_aside(path.resolve(), 'kept').name}")
-    store.tidy(damaged)
+    CheckpointFolder(folder).tidy(damaged)
     for name in RECORDS:
         (folder / name).touch()
-    if start and start is not own:
-        if start is copy:
-            note(f"resuming from SavePath {save_path}, which is ahead of the run folder")
-        elif source:
-            start = _branch(folder, source)
-        store.add(
-            _update(start),
-            checkpoints.encode(start | {"settings": config.as_keys()}),
-            config.keep_checkpoints,
-        )
-    resolved = config.replace(run_dir=folder, state_dict=None).as_keys()
+
+
+def _install(folder: Path, config: Config, start: Start, source: Source | None) -> None:
+    """Make the start the folder's newest checkpoint, and write the settings beside it."""
+    checkpoint = _branch(folder, source) if source and start.origin == "source" else start.checkpoint
+    if start.origin == "save path":
+        note(f"resuming from SavePath {config.save_path}, which is ahead of the run folder")
+    if checkpoint and start.origin != "folder":
+        content = checkpoints.encode(checkpoint | {"settings": config.as_keys()})
+        CheckpointFolder(folder).add(_update(checkpoint), content, config.keep_checkpoints)
     write_atomically(
-        folder / "config.yaml", yaml.safe_dump(resolved, sort_keys=False, width=math.inf).encode()
+        folder / "config.yaml", as_text(config.replace(run_dir=folder, state_dict=None).as_keys()).encode()
     )
-    return True
 
 
 def _note_moved_schedules(start: Checkpoint, config: Config) -> None:
     before, done = stored_config(start["settings"]), start["progress"]
-    budgets = {each.last_update(done["update"], done["agent_steps"]) for each in (before, config)}
+    budgets = {settings.last_update(done["update"], done["agent_steps"]) for settings in (before, config)}
     schedules = {
         "DecayLearningRate": config.decay_learning_rate,
         "IntCoeffFade": config.int_coeff_fade and config.bonus != "none",

@@ -10,15 +10,15 @@ from typing import Any
 from environments.atari_ids import find_rom, usual_id
 from environments.contract import EnvSpec
 from util.checkpoints import Checkpoint
-from util.config import Config, key_of, names_in
-from util.config_learning import LEARNING_GROUPS
+from util.config.learning import LEARNING_GROUPS
+from util.config.schema import Config, key_of, names_in
 from util.errors import BadInput
 from util.metrics import RECORDS
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (
     *("env_name", "image_height", "image_width", "frame_stack", "frame_skip"),
-    *("algorithm", "bonus", "recurrent", "recurrent_cell", "hidden_size"),
+    *("algorithm", "bonus", "encoder", "recurrent", "recurrent_cell", "hidden_size"),
     *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
     *("optimizer", "rescale_values", "exploration"),
 )
@@ -28,14 +28,17 @@ def learning_settings(config: Config) -> dict[str, Any]:
     settings = {name: getattr(config, name) for name in names_in(*LEARNING_GROUPS)}
     rom = find_rom(config.env_name)
     env_name = usual_id(rom) if rom else config.env_name
-    return settings | {"env_name": env_name, "clip_grad_norm": config.clip_grad_norm or None}
+    options = {
+        name: json.dumps(value, sort_keys=True) for name, value in settings.items() if isinstance(value, dict)
+    }
+    return settings | options | {"env_name": env_name, "clip_grad_norm": config.clip_grad_norm or None}
 
 
 def differences(
     theirs: Config, ours: Config, names: Sequence[str] = (), places: tuple[str, str] = ("there", "here")
 ) -> str:
     """In words, those of `names` in which two runs differ; by default, of the learning settings."""
-    there, here = (dict(each) | learning_settings(each) for each in (theirs, ours))
+    there, here = (dict(config) | learning_settings(config) for config in (theirs, ours))
     names = [name for name in names or names_in(*LEARNING_GROUPS) if theirs.uses(name) and ours.uses(name)]
     return "; ".join(
         f"{key_of(name)} is {there[name]} {places[0]} and {here[name]} {places[1]}"
@@ -61,9 +64,9 @@ def is_run_folder(folder: Path) -> bool:
     return all((folder / name).exists() for name in ("checkpoints", *RECORDS))
 
 
-def short_name(env_name: str) -> str:
-    """The environment's part of a file name."""
-    return re.sub(r"[^\w-]+", "-", env_name.rpartition(":")[2].removesuffix("NoFrameskip-v4"))[:80]
+def short_name(name: str) -> str:
+    """An environment's or a class's part of a file name."""
+    return re.sub(r"[^\w-]+", "-", name.rpartition(":")[2].removesuffix("NoFrameskip-v4"))[:80]
 
 
 def default_folder(config: Config) -> Path:
@@ -71,5 +74,5 @@ def default_folder(config: Config) -> Path:
     # Only what differs from the defaults counts, so that a release with more settings finds the same folder.
     changed = {name: value for name, value in settings.items() if value != defaults[name]}
     digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
-    env = short_name(settings["env_name"])
-    return Path.cwd() / "runs" / f"{env}-{config.algorithm}-{config.bonus}-seed{config.seed}-{digest}"
+    env, bonus = short_name(settings["env_name"]), short_name(config.bonus)
+    return Path.cwd() / "runs" / f"{env}-{config.algorithm}-{bonus}-seed{config.seed}-{digest}"

@@ -28,7 +28,9 @@ class Progress:
         self.elapsed_seconds += seconds
         self.episodes += len(episodes)
         self.recent = (self.recent + episodes)[-RECENT_EPISODES:]
-        self.rooms = list(dict.fromkeys(self.rooms + [r for each in episodes for r in each.get("rooms", ())]))
+        self.rooms = list(
+            dict.fromkeys(self.rooms + [r for episode in episodes for r in episode.get("rooms", ())])
+        )
 
     def episode_metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {"episode/count": self.episodes}

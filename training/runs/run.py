@@ -4,19 +4,21 @@ Under torchrun every rank has one and makes the same calls, and the leading rank
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from environments.contract import EnvSpec
-from rnd.agents.core import Schedule
+from rnd.agents.train_state import Schedule
+from training.algorithm import Algorithm
 from training.runs.display import Display
 from training.runs.files import RunFiles, load_newest
 from training.runs.progress import Progress
 from training.runs.room_map import Tally
 from util.checkpoints import Checkpoint, CheckpointFolder
-from util.config import Config
+from util.config.schema import Config
 from util.console import say
 from util.machine import release_freed_memory
 from util.placement import Placement
@@ -27,35 +29,50 @@ from util.signals import StopFlag
 State = Callable[[Path | None], dict[str, Any]]
 
 
-class Played(NamedTuple):
+class EpisodeLog(NamedTuple):
     """What happened in some environments during one update. `agent_steps` count from its start."""
 
     episodes: list[dict[str, Any]]
     rooms: list[Tally]
+    seconds: dict[str, float]  # by phase
 
     @classmethod
-    def join(cls, parts: list["Played"]) -> "Played":
+    def join(cls, parts: Sequence["EpisodeLog"]) -> "EpisodeLog":
+        """Of runners that ran side by side."""
         episodes = [episode for part in parts for episode in part.episodes]
         episodes.sort(key=lambda episode: (episode["agent_steps"], episode["env"]))
-        return cls(episodes, [tally for part in parts for tally in part.rooms])
+        seconds = (
+            {phase: fmean(part.seconds[phase] for part in parts) for phase in parts[0].seconds}
+            if parts
+            else {}
+        )
+        return cls(episodes, [tally for part in parts for tally in part.rooms], seconds)
 
     def as_builtins(self) -> tuple:
         """For a process with a user's environment, where our packages may have lost their names."""
-        return self.episodes, [tuple(tally) for tally in self.rooms]
+        return self.episodes, [tuple(tally) for tally in self.rooms], self.seconds
 
     @classmethod
-    def from_builtins(cls, fields: tuple) -> "Played":
-        return cls(fields[0], [Tally(*each) for each in fields[1]])
+    def from_builtins(cls, fields: tuple) -> "EpisodeLog":
+        episodes, rooms, seconds = fields
+        return cls(episodes, [Tally(*tally) for tally in rooms], seconds)
 
 
 class Run:
     """Making one is the ordinary resume: it loads the newest checkpoint and cuts the logs back to it."""
 
     def __init__(
-        self, config: Config, spec: EnvSpec, placement: Placement, folder: Path, stop: StopFlag, ranks: Ranks
+        self,
+        algorithm: Algorithm,
+        config: Config,
+        spec: EnvSpec,
+        placement: Placement,
+        folder: Path,
+        stop: StopFlag,
+        ranks: Ranks,
     ) -> None:
         self.config, self.spec, self.placement, self.folder = config, spec, placement, folder
-        self.stop, self.ranks = stop, ranks
+        self.algorithm, self.stop, self.ranks = algorithm, stop, ranks
         with ranks.together():
             saved = load_newest(folder) if ranks.leads else None
             self._files = RunFiles(config, spec, folder, saved) if ranks.leads else None
@@ -97,17 +114,17 @@ class Run:
         with Display("training", self.progress.agent_steps, budget) as self._display:
             yield
 
-    def record(self, steps: int, metrics: dict[str, float], played: Played) -> None:
+    def record(self, steps: int, metrics: dict[str, float], log: EpisodeLog) -> None:
         """Count and log one update, of `steps` agent steps over all ranks."""
-        played = Played.join(self.ranks.gather(played))
+        log = EpisodeLog.join(self.ranks.gather(log))
         progress, before, now = self.progress, self.progress.agent_steps, time.monotonic()
         seconds, self._recorded_at = now - self._recorded_at, now
-        episodes = [each | {"agent_steps": before + each["agent_steps"]} for each in played.episodes]
+        episodes = [episode | {"agent_steps": before + episode["agent_steps"]} for episode in log.episodes]
         progress.add_update(steps, seconds, episodes)
         if self._files is None:
             return
         if self._files.map:
-            self._files.map.add(played.rooms, before)
+            self._files.map.add(log.rooms, before)
         counts = {
             "update": progress.update,
             "agent_steps": progress.agent_steps,

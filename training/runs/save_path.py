@@ -9,7 +9,7 @@ from training.runs.source import Source
 from training.settings import stored_config
 from util import checkpoints
 from util.checkpoints import Checkpoint, UnreadableCheckpoint
-from util.config import Config
+from util.config.schema import Config
 from util.console import warn
 from util.errors import BadInput
 from util.files import locked

@@ -7,7 +7,7 @@ from training.runs.identity import NETWORK_SETTINGS, default_folder, differences
 from training.settings import Request, stored_config
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
-from util.config import Config
+from util.config.schema import Config
 from util.console import note, warn
 from util.errors import BadInput
 
@@ -28,27 +28,40 @@ def resolve(request: Request) -> tuple[Config, Source | None]:
     config = request.on_preset()
     path = config.state_dict
     if path is None:
-        return request.finalise(config), None
+        return request.finalize(config), None
     is_save_path = config.save_path is not None and path.resolve() == config.save_path.resolve()
     if is_save_path and not path.exists():
         note(f"StateDict {path} is the SavePath and is not there yet: starting without it")
-        return request.finalise(config), None
+        return request.finalize(config), None
     try:
         source = load_source(path, f"StateDict {path}")
     except UnreadableCheckpoint:
         if (
             is_save_path
-            and CheckpointFolder(config.run_dir or default_folder(request.finalise(config))).newest_first()
+            and CheckpointFolder(config.run_dir or default_folder(request.finalize(config))).newest_first()
         ):
-            return request.finalise(config), None  # the run folder has an earlier one
+            return request.finalize(config), None  # the run folder has an earlier one
         raise
-    config = request.finalise(request.on_checkpoint(source.checkpoint["settings"]))
+    config = request.finalize(request.on_checkpoint(source.checkpoint["settings"]))
     theirs = stored_config(source.checkpoint["settings"])
     if mismatch := differences(theirs, config, NETWORK_SETTINGS):
         raise BadInput(f"the checkpoint {path} does not fit this run: {mismatch}")
     if changes := differences(theirs, config):
         note(f"continuing {path} as another run, with other settings: {changes}")
     return config, None if is_save_path and not changes else source
+
+
+def load_checkpoint(path: Path, best: bool) -> Checkpoint:
+    """A checkpoint file, or a run folder's newest or best."""
+    if best and path.is_file():
+        raise BadInput(f"the best checkpoint is picked from a run folder, and {path} is a file")
+    store = CheckpointFolder(path.parent if path.name == "checkpoints" else path)
+    if best and store.newest_first() and not store.best.exists():
+        raise BadInput(
+            f"{path} has no best checkpoint yet. That takes an evaluation in a run with EvalEverySteps, and "
+            "otherwise a save after an episode has ended. Its newest checkpoint can be played"
+        )
+    return load_source(store.best if best and store.best.exists() else path).checkpoint
 
 
 def load_source(path: Path, name: str = "") -> Source:

@@ -6,13 +6,17 @@ from pathlib import Path
 
 from environments.atari_ids import find_rom
 from environments.contract import EnvSpec
-from training.algorithms import ALGORITHMS
+from training.algorithms.table import ALGORITHMS
+from training.extension_checks import check_extensions
+from training.networks import load_networks
 from training.pool import probe_environment
 from training.runs.agreement import agree_on_settings, check_machines, check_shares
 from training.runs.folder import open_folder
+from training.runs.identity import differences
 from training.runs.run import Run
-from training.settings import DEFAULT_PRESET, Request
-from util.config import Config, key_of
+from training.runs.source import Source
+from training.settings import DEFAULT_PRESET, Request, stored_config
+from util.config.schema import Config, key_of
 from util.console import format_bytes, keep_quiet, note, say, warn
 from util.errors import BadInput, ChildLost, RunFailed, Stopped
 from util.machine import available_bytes
@@ -35,23 +39,27 @@ def train(request: Request, stop: StopFlag) -> Path:
             algorithm = ALGORITHMS[config.algorithm]
             algorithm.check(config)
             spec, worker_bytes = probe_environment(config)
-            placement = place(config, "image" in spec.shapes, ranks.rank, algorithm.many_actors)
+            placement = place(
+                config, "image" in spec.shapes, ranks.rank, algorithm.many_actors, algorithm.process_per_env
+            )
             _check_xla(config, placement)
-            memory = _check_memory(config, spec, placement, worker_bytes)
+            check_extensions(config, spec, algorithm.process_per_env)
+            ram = _check_ram(config, spec, placement, worker_bytes)
+            _check_options_fit(source, config, spec)
         check_machines(config, spec, placement, ranks)
         with ranks.together():
             folder = held.enter_context(open_folder(config, spec, source)) if ranks.leads else Path()
         del source
         folder = ranks.follow(folder)
         ranks.set_deadline(ranks.follow(config.hang_seconds))
-        _introduce(request, config, spec, placement, memory, folder)
-        _persist(lambda: Run(config, spec, placement, folder, stop, ranks))
+        _introduce(request, config, spec, placement, ram, folder)
+        _persist(lambda: Run(algorithm, config, spec, placement, folder, stop, ranks))
         return folder
 
 
 def _check_ranks(config: Config, count: int) -> None:
     if count > 1 and not ALGORITHMS[config.algorithm].scales_out:
-        able = " and ".join(name for name, each in ALGORITHMS.items() if each.scales_out)
+        able = " and ".join(name for name, algorithm in ALGORITHMS.items() if algorithm.scales_out)
         raise BadInput(f"Algorithm {config.algorithm} does not scale out over ranks; only {able} do")
     check_shares(config, count)
 
@@ -63,6 +71,13 @@ def _check_xla(config: Config, placement: Placement) -> None:
                 f"Algorithm {config.algorithm} has its {role} in each of several processes, and only one "
                 f"process may open an XLA device. Add {flag} cpu"
             )
+
+
+def _check_options_fit(source: Source | None, config: Config, spec: EnvSpec) -> None:
+    """A branch may change the options of its bonus or encoder, as far as the weights still load."""
+    options = ("bonus_options", "encoder_options")
+    if source and differences(stored_config(source.checkpoint["settings"]), config, options):
+        load_networks(ALGORITHMS[config.algorithm], config, spec, source.checkpoint["state"])
 
 
 def _persist(resume: Callable[[], Run]) -> None:
@@ -93,7 +108,7 @@ def _attempt(run: Run) -> None:
     say(f"Budget:      {run.last_update:,} updates, {steps:,} steps, {frames:,} frames")
     if run.saved_update is not None:
         say(f"Resuming after update {progress.update:,} ({progress.agent_steps:,} steps)")
-    ALGORITHMS[run.config.algorithm].train(run)
+    run.algorithm.train(run)
     if progress.update < run.last_update:
         how = "The same command" if run.config.state_dict is None else f"StateDict {run.folder}"
         say(f"Saved after update {progress.update:,}. {how} resumes the run.")
@@ -101,17 +116,17 @@ def _attempt(run: Run) -> None:
     say(f"Finished {progress.update:,} updates: {progress.status()}. The run is in {run.folder}")
 
 
-def estimate_memory(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
+def estimate_ram(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
     """Of all the ranks on this machine."""
     algorithm = ALGORITHMS[config.algorithm]
-    needed = algorithm.memory_bytes(algorithm.acting, config, spec, placement)
+    needed = algorithm.ram_estimate(algorithm, config, spec, placement)
     needed += 0 if config.in_process else placement.env_processes * worker_bytes
     needed += len(placement.envs) * _EMULATOR_BYTES if find_rom(config.env_name) else 0
     return needed * placement.rank.local_count
 
 
-def _check_memory(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
-    needed = estimate_memory(config, spec, placement, worker_bytes)
+def _check_ram(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
+    needed = estimate_ram(config, spec, placement, worker_bytes)
     if needed > (available := available_bytes()):
         sizes = ("replay_size", "num_workers", "rollout_steps", "env_processes")
         remedy = ", ".join(key_of(name) for name in sizes if config.uses(name))
@@ -123,19 +138,19 @@ def _check_memory(config: Config, spec: EnvSpec, placement: Placement, worker_by
 
 
 def _introduce(
-    request: Request, config: Config, spec: EnvSpec, placement: Placement, memory: int, folder: Path
+    request: Request, config: Config, spec: EnvSpec, placement: Placement, ram: int, folder: Path
 ) -> None:
     sees = " and ".join(f"{name} {' x '.join(map(str, shape))}" for name, shape in spec.shapes.items())
     say(f"Environment: {config.num_workers} x {config.env_name} ({sees}, {spec.actions} actions)")
     if placement.rank.count > 1:
         say(f"Ranks:       {placement.rank.count}, with {len(placement.envs)} environments each")
     say(f"CPU:         environment processes {placement.env_processes}, threads {placement.learner_threads}")
-    say(f"Memory:      about {format_bytes(memory)}")
+    say(f"Memory:      about {format_bytes(ram)}")
     say(f"Run folder:  {folder}")
-    for each in spec.notes:
-        note(each)
+    for remark in spec.notes:
+        note(remark)
     if request.preset == DEFAULT_PRESET and config.state_dict is None:
         if "image" not in spec.shapes and config.frame_stack > 1:
             note("the default settings are for Atari; try --preset vector or --preset minigrid")
         elif "image" in spec.shapes and placement.learner == "cpu":
-            note("the default preset is sized for an accelerator; on a CPU, try --preset montezuma-cpu")
+            note("the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast")

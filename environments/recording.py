@@ -1,0 +1,51 @@
+"""Keeping what a video needs of an environment's first episode."""
+
+from typing import Any
+
+import numpy as np
+
+from environments.contract import Environment, Frame, Step
+from environments.episodes import PLACE
+
+# Of a step: "screen" [H, W, 3] uint8, the frames "before" and "frame", "action", "reward" and "room".
+Shot = dict[str, Any]
+
+
+class Recorded:
+    """The environment, with a shot of every step until its first episode is reset."""
+
+    def __init__(self, environment: Environment, shots: list[Shot]) -> None:
+        self._environment, self._shots, self.spec = environment, shots, environment.spec
+        self._resets = 0
+        self._frame: Frame = {}
+
+    def reset(self, seed: int | None = None) -> Frame:
+        self._resets += 1
+        self._frame = _copy(self._environment.reset(seed))
+        return self._frame
+
+    def step(self, action: int) -> Step:
+        step = self._environment.step(action)
+        if self._resets == 1:
+            frame = _copy(step.frame)
+            room = step.info[PLACE].room if PLACE in step.info else None
+            shot = {"screen": self.render(), "before": self._frame, "frame": frame, "action": action}
+            self._shots.append(shot | {"reward": step.reward, "room": room})
+            self._frame = frame
+        return step
+
+    def render(self) -> np.ndarray:
+        return self._environment.render()
+
+    def state_dict(self) -> None:
+        return None
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        raise TypeError("a recorded environment has no snapshots")
+
+    def close(self) -> None:
+        self._environment.close()
+
+
+def _copy(frame: Frame) -> Frame:
+    return {name: part.copy() for name, part in frame.items()}

@@ -1,0 +1,104 @@
+"""What an agent trains and checkpoints: its modules and their optimizer."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn, optim
+
+from rnd.execution.executor import Executor
+from rnd.networks.trunk import Trunk
+from rnd.normalizers import pool_statistics
+from rnd.weights import weights_of
+
+RMSPROP_DECAY = 0.99
+Network = TypeVar("Network", bound=Trunk)
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    """The settings of the same names in docs/settings.md."""
+
+    optimizer: str
+    optimizer_epsilon: float
+    clip_grad_norm: float | None
+
+
+class Schedule(NamedTuple):
+    """What may change from one update to the next."""
+
+    learning_rate: float
+    int_coeff: float
+    spent: float = 0.0  # the fraction of the budget
+
+    def metrics(self) -> dict[str, float]:
+        return {"learning_rate": self.learning_rate, "int_coeff": self.int_coeff}
+
+
+def build_optimizer(parameters: Sequence[Tensor], kind: str, epsilon: float, fused: bool) -> optim.Optimizer:
+    """`kind` is adam, amsgrad or rmsprop. The caller sets the learning rate before each step."""
+    if kind == "rmsprop":
+        return optim.RMSprop(parameters, alpha=RMSPROP_DECAY, eps=epsilon)
+    return optim.Adam(parameters, eps=epsilon, amsgrad=kind == "amsgrad", fused=fused or None)
+
+
+class TrainState(Generic[Network]):
+    """One optimizer trains every parameter of the policy and of the `others` that requires a gradient."""
+
+    def __init__(
+        self,
+        policy: Network,
+        others: Mapping[str, nn.Module],
+        settings: OptimizerSettings,
+        executor: Executor,
+    ) -> None:
+        self.policy, self._settings, self._peers = policy, settings, executor.peers
+        self.modules = nn.ModuleDict({"policy": policy, **others}).to(executor.device)
+        pool_statistics(policy, executor.peers)
+        executor.peers.follow(weights_of(self.modules))  # a seed's initial weights vary with the threads
+        self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
+        self.optimizer = build_optimizer(
+            self.parameters, settings.optimizer, settings.optimizer_epsilon, executor.fused_adam
+        )
+        self._copies: list[str] = []
+
+    def add_copy(self, name: str) -> Network:
+        """A copy of the policy, such as a target network, that is checkpointed and not optimized."""
+        self.modules[name] = twin = copy.deepcopy(self.policy)
+        self._copies.append(name)
+        return twin
+
+    def warm_up(self, frames: Mapping[str, Tensor]) -> None:
+        """Start the observation statistics of the policy and its copies from frames of random play."""
+        self.policy.update_statistics(frames)
+        for name in self._copies:
+            self.modules[name].load_state_dict(self.policy.state_dict())
+
+    def step(self, learning_rate: float) -> dict[str, Tensor]:
+        """Average the gradients over the peers, clip them, apply them and clear them. Returns their norm."""
+        if self._peers.count > 1:  # a parameter may be unused on some peers only
+            for parameter in self.parameters:
+                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        self._peers.average(gradients)
+        norm = nn.utils.get_total_norm(gradients)
+        if self._settings.clip_grad_norm:
+            nn.utils.clip_grads_with_norm_(self.parameters, self._settings.clip_grad_norm, norm)
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        self.optimizer.step()
+        self.modules.zero_grad()
+        return {"gradient_norm": norm}
+
+    def state_dict(self) -> dict[str, Any]:
+        # Of the optimizer only the moments: its options depend on the device and the version of torch.
+        state = {name: dict(module.state_dict()) for name, module in self.modules.items()}
+        return {**state, "optimiser": self.optimizer.state_dict()["state"]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = dict.fromkeys(self._copies, state["policy"]) | state  # a run with other settings had none
+        for name, module in self.modules.items():
+            module.load_state_dict(state[name])
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimiser"]})
+        self.modules.zero_grad()  # of an update that was abandoned

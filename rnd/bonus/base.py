@@ -1,0 +1,119 @@
+"""What a bonus is, and what it is given. docs/extending.md is the guide to writing one."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rnd.execution.device_rollout import DeviceRollout
+from rnd.networks.encoders import update_preprocessors
+
+
+class Transitions:
+    """Steps of a rollout, [T, N], or of a minibatch, [B]. Each read gathers a field on the device.
+
+    An observation is the newest frame, by part: "image" [..., C, H, W] uint8, "vector" [..., D] float32.
+    """
+
+    def __init__(
+        self, rollout: DeviceRollout, samples: Tensor, kept: dict[str, Tensor], first_step: int = 0
+    ) -> None:
+        self._rollout, self._samples, self._kept, self._first_step = rollout, samples, kept, first_step
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._samples.shape)
+
+    @property
+    def observations(self) -> dict[str, Tensor]:
+        return self._rollout.frames(self._indices)
+
+    @property
+    def next_observations(self) -> dict[str, Tensor]:
+        """Where the step ended an episode, this is the first observation of the next one."""
+        return self._rollout.frames(self._indices, ahead=1)
+
+    @property
+    def actions(self) -> Tensor:
+        """int64, from 0 to `spec.actions` - 1."""
+        return self._rollout.actions[self._indices]
+
+    @property
+    def episode_starts(self) -> Tensor:
+        """bool: the observation is the first of its episode."""
+        return self._rollout.starts[self._indices]
+
+    @property
+    def episode_ends(self) -> Tensor:
+        """bool: the step ended its episode, by termination or truncation."""
+        return self._rollout.starts[self._indices + self._rollout.envs]
+
+    def map(self, function: Callable[["Transitions"], Tensor]) -> Tensor:
+        """Apply `function`, [B] -> [B, ...], in microbatches and threads, which bounds the memory."""
+        results = self._rollout.executor.map(
+            lambda row: function(self.select(row[0])), self._samples.reshape(1, -1)
+        )
+        return torch.cat(list(results)).unflatten(0, self.shape)
+
+    def keep(self, name: str, values: Tensor) -> None:
+        """In `rewards`: keep `values`, [T, N, ...], for the minibatches that are drawn from these steps."""
+        self._kept[name] = values.detach()
+
+    def recall(self, name: str) -> Tensor | None:
+        """In `losses`: this minibatch's rows of what was kept, or None if `rewards` has not kept it."""
+        if name not in self._kept:
+            return None
+        return self._kept[name].flatten(0, 1)[self._indices - self._first_step * self._rollout.envs]
+
+    def select(self, samples: Tensor) -> "Transitions":
+        """Other steps of the same rollout, by their indices t N + n."""
+        return Transitions(self._rollout, samples, self._kept, self._first_step)
+
+    @property
+    def _indices(self) -> Tensor:
+        return self._samples.to(self._rollout.executor.device)
+
+
+class Bonus(nn.Module):
+    """An intrinsic reward. Its parameters, buffers and extra state are checkpointed.
+
+    A subclass is built as `Class(spec, **BonusOptions)`, calls `super().__init__()`, and defines `rewards`.
+    The trainer caps and scales the rewards, and gives them a value head and a discount of their own.
+
+    The defaults below are right for any bonus. The first two are promises, which a subclass does not inherit.
+    """
+
+    # `rewards` changes no state, and scores each step on its own. Replayed steps are then scored again, and
+    # each rank of torchrun scores only its own environments.
+    stateless_rewards: ClassVar[bool] = False
+    # Each loss is a mean over independent samples, with no random numbers, so it may run in microbatches.
+    independent_losses: ClassVar[bool] = False
+    # The buffers that have a row for each of `spec.num_envs`. Under another number they start afresh.
+    environment_state: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for promise in ("stateless_rewards", "independent_losses"):
+            setattr(cls, promise, cls.__dict__.get(promise, False))
+
+    def rewards(self, transitions: Transitions) -> Tensor:
+        """The raw intrinsic rewards, [T, N]. It runs in eval mode and without gradients.
+
+        It is called once for each training rollout, in order, and never for the warm-up.
+        """
+        raise NotImplementedError
+
+    def losses(self, batch: Transitions) -> Mapping[str, Tensor]:
+        """Scalars by name. Their sum trains whatever requires a gradient, and each logs as loss/<name>."""
+        return {}
+
+    def update_statistics(self, observations: Any) -> None:
+        """Called with the new frames of the warm-up and of each rollout, each part [B, *shape] on the CPU."""
+        update_preprocessors(self, observations)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        for name in self.environment_state:
+            if prefix + name in state and len(state[prefix + name]) != len(self.get_buffer(name)):
+                state[prefix + name] = self.get_buffer(name)
+        super()._load_from_state_dict(state, prefix, *arguments)

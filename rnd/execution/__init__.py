@@ -1,0 +1,1 @@
+"""How an update runs: devices, microbatches, threads and ranks. Nothing here changes the mathematics."""

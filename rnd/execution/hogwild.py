@@ -1,0 +1,107 @@
+"""What the workers of A3C have in common: weights that all change without a lock, and statistics."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn, optim
+
+from rnd.agents.train_state import build_optimizer
+from rnd.normalizers import Moments, RewardScaler, Standardizer
+from rnd.weights import flatten, unflatten
+
+# What each of torch's optimizers keeps for every weight, beside its count of steps.
+MOMENTS = {
+    "adam": ("exp_avg", "exp_avg_sq"),
+    "amsgrad": ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"),
+    "rmsprop": ("square_avg",),
+}
+Statistics = list[dict[str, Any]]  # the state of each normalizer's Moments
+
+
+class SharedOptimizer(optim.Optimizer):
+    """Applies the gradients of local `parameters` to `weights`, their flat original on the CPU.
+
+    It is torch's own optimizer on that one tensor, which works in place. So `weights` and `state`, which
+    holds "step" and the `MOMENTS`, may lie in memory that other processes change meanwhile.
+    """
+
+    def __init__(
+        self, parameters: list[Any], weights: Tensor, state: Mapping[str, Tensor], kind: str, epsilon: float
+    ) -> None:
+        super().__init__(parameters, {"lr": 0.0})
+        self._parameters, self._weights = parameters, weights
+        self._optimizer = build_optimizer([weights], kind, epsilon, fused=True)
+        self._optimizer.state[weights] = dict(state)
+
+    def pull(self) -> None:
+        """Set the local parameters to the weights as they are now."""
+        unflatten(self._weights, self._parameters)
+
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        gradients = (torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters)
+        self._weights.grad = flatten(gradients).cpu()
+        self._optimizer.param_groups[0]["lr"] = self.param_groups[0]["lr"]
+        self._optimizer.step()
+
+
+class WorkerStatistics:
+    """Holds the normalizers of `network` still, and sets aside what they would have learned.
+
+    Warm-up gives rewards no scale, so until the first merge each worker also goes by its own.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        self._normalizers = _normalizers(network)
+        self._increments = [Moments(normalizer.moments.mean.shape) for normalizer in self._normalizers]
+        for normalizer, increment in zip(self._normalizers, self._increments, strict=True):
+            normalizer.moments.divert = partial(_add, [increment])
+
+    def take_increments(self) -> Statistics:
+        states = [increment.state_dict() for increment in self._increments]
+        for increment in self._increments:
+            increment.count = 0.0
+        return states
+
+    def load(self, statistics: Statistics) -> None:
+        for normalizer, increment, state in zip(self._normalizers, self._increments, statistics, strict=True):
+            normalizer.moments.load_state_dict(state)
+            if isinstance(normalizer, Standardizer):
+                normalizer.refresh()
+            else:
+                own = [] if state["count"] else [normalizer.moments]
+                normalizer.moments.divert = partial(_add, [increment, *own])
+
+
+def merge_increments(network: nn.Module, increments: Sequence[Statistics]) -> None:
+    """Teach the normalizers of `network` what each of the workers has set aside."""
+    for normalizer, states in zip(_normalizers(network), zip(*increments, strict=True), strict=True):
+        if isinstance(normalizer, RewardScaler):
+            normalizer.moments.count *= normalizer.decay
+        for state in states:
+            normalizer.moments.merge(**state)
+        if isinstance(normalizer, Standardizer):
+            normalizer.refresh()
+
+
+def statistics_of(network: nn.Module) -> Statistics:
+    return [normalizer.moments.state_dict() for normalizer in _normalizers(network)]
+
+
+def private_state(network: nn.Module) -> dict[str, Any]:
+    """The entries of its state_dict that workers do not share: all but parameters and normalizers."""
+    modules = network.named_modules()
+    shared = tuple(f"{name}." for name, module in modules if isinstance(module, Standardizer | RewardScaler))
+    parameters = dict(network.named_parameters(remove_duplicate=False))
+    state = network.state_dict()
+    return {key: state[key] for key in state if key not in parameters and not key.startswith(shared)}
+
+
+def _normalizers(network: nn.Module) -> list[Standardizer | RewardScaler]:
+    return [module for module in network.modules() if isinstance(module, Standardizer | RewardScaler)]
+
+
+def _add(totals: list[Moments], batch: Moments) -> None:
+    for total in totals:
+        total.merge(batch.count, batch.mean, batch.variance)

@@ -1,0 +1,146 @@
+"""Running statistics: of observations, to standardize them, and of returns, to scale rewards.
+
+The statistics are float64 and stay on the host, wherever the module goes: TPUs have no float64, and
+float32 stops counting at 17 million.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rnd.execution.peers import Peers
+
+CLIP = 5.0
+EPSILON = 1e-8
+_ELEMENTS_AT_ONCE = 1 << 18  # 2 MB of float64, which stays in the cache
+
+
+class Moments:
+    """Mean and variance over all samples seen, merged batch by batch (Chan, Golub and LeVeque).
+
+    Where several processes keep the same statistics, `divert` takes each batch's moments in their place.
+    """
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        self.count = 0.0
+        self.mean = torch.zeros(shape, dtype=torch.float64, device="cpu")
+        self.variance = torch.ones(shape, dtype=torch.float64, device="cpu")
+        self.divert: Callable[[Moments], None] | None = None
+
+    def update(self, samples: Tensor) -> None:
+        """Add `samples`, [B, *shape] of any dtype."""
+        if len(samples) == 0:
+            return
+        into = Moments(self.mean.shape) if self.divert else self
+        for piece in samples.detach().cpu().split(max(1, _ELEMENTS_AT_ONCE // self.mean.numel())):
+            centered = piece.to(torch.float64, copy=True)
+            mean = centered.mean(0)
+            into.merge(len(piece), mean, centered.sub_(mean).square_().mean(0))
+        if self.divert:
+            self.divert(into)
+
+    def merge(self, count: float, mean: Tensor, variance: Tensor) -> None:
+        """Add `count` samples of these moments."""
+        if count:
+            self.count += count
+            share, shift = count / self.count, mean - self.mean
+            self.mean = self.mean + share * shift
+            self.variance = (1 - share) * (self.variance + share * shift.square()) + share * variance
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count, self.mean, self.variance = state["count"], state["mean"].cpu(), state["variance"].cpu()
+
+
+class Standardizer(nn.Module):
+    """x -> clip((x - mean) / std, -5, 5), element by element."""
+
+    mean: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.moments = Moments(shape)
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("inverse_std", torch.ones(shape))
+
+    def forward(self, samples: Tensor) -> Tensor:
+        """[..., *shape] of any dtype -> float32 of the same shape."""
+        return (samples.float() - self.mean).mul_(self.inverse_std).clamp_(-CLIP, CLIP)
+
+    def update(self, samples: Tensor) -> None:
+        """Add `samples`, [B, *shape], to the statistics."""
+        self.moments.update(samples)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Copy the running moments into the float32 buffers that `forward` uses."""
+        self.mean.copy_(self.moments.mean.float())
+        self.inverse_std.copy_((self.moments.variance + EPSILON).rsqrt().float())
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return self.moments.state_dict()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.moments.load_state_dict(state)
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the standard deviation of their running return, R_t = discount R_(t-1) + r_t.
+
+    Each environment has its own return, which carries over from one block to the next.
+    With each block, the weight of all earlier ones in the deviation is multiplied by `decay`.
+    """
+
+    def __init__(self, discount: float, decay: float = 1.0) -> None:
+        super().__init__()
+        self.discount, self.decay = discount, decay
+        self.moments = Moments()
+        self.returns = torch.zeros(0, dtype=torch.float64, device="cpu")
+
+    def forward(self, rewards: Tensor, ends: Tensor | None = None) -> Tensor:
+        """Take in a block of rewards, [T, N], and return it scaled.
+
+        `ends`, [T, N] bool, marks the steps after which a return starts again from zero.
+        """
+        block = rewards.detach().cpu().to(torch.float64, copy=True)
+        if len(self.returns) != block.shape[1]:
+            self.returns = torch.zeros_like(block[0])
+        for step, row in enumerate(block):
+            row += self.discount * self.returns
+            self.returns = row.clone() if ends is None else row * ~ends[step]
+        self.moments.count *= self.decay
+        self.moments.update(block.flatten())
+        return self.divide(rewards)
+
+    def divide(self, rewards: Tensor) -> Tensor:
+        """Scale `rewards` without updating the running statistics."""
+        # Returns that never varied have no scale yet. No epsilon: errors of any size must come out alike.
+        return rewards / (self.moments.variance.sqrt().item() or 1.0)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {**self.moments.state_dict(), "returns": self.returns}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.moments.load_state_dict(state)
+        self.returns = state["returns"].cpu()
+
+
+def pool_statistics(network: nn.Module, peers: Peers) -> None:
+    """Have each Standardizer in `network` take in its peers' samples with its own. All bring equally many."""
+    for module in network.modules() if peers.count > 1 else ():
+        if isinstance(module, Standardizer):
+            module.moments.divert = partial(_merge_with_peers, module.moments, peers)
+
+
+def _merge_with_peers(moments: Moments, peers: Peers, batch: Moments) -> None:
+    mean = batch.mean.clone()
+    peers.average([mean])
+    variance = batch.variance + (batch.mean - mean).square()
+    peers.average([variance])
+    moments.merge(batch.count * peers.count, mean, variance)

@@ -1,0 +1,27 @@
+"""What a bonus or an encoder is told about the run that builds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Grid(NamedTuple):
+    """A small array of integer symbols, such as MiniGrid's view, within the flattened vector."""
+
+    start: int  # the index of its first number
+    shape: tuple[int, ...]  # (H, W) or (H, W, C)
+
+
+@dataclass(frozen=True)
+class Spec:
+    # Of one frame, by part: an "image" (C, H, W) of uint8, a "vector" (D,) of float32, or both.
+    shapes: Mapping[str, tuple[int, ...]]
+    actions: int  # the number of discrete actions
+    frame_stack: int = 1
+    num_envs: int = 1  # the N of the transitions that a bonus will be given
+    normalize_images: bool = False
+    grids: tuple[Grid, ...] = ()
+
+
+class ExtensionError(ValueError):
+    """A bonus or an encoder breaks its contract. The message is complete without a traceback."""

@@ -1,0 +1,47 @@
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+import rnd
+from rnd.networks.encoders import GridEncoder, ImpalaEncoder, MLPEncoder
+from rnd.spec import Grid
+
+
+def test_impala_has_the_papers_layers():
+    encoder = ImpalaEncoder(rnd.Spec({"image": (1, 84, 84)}, 18, frame_stack=4))
+    images = torch.randint(256, (3, 4, 1, 84, 84), dtype=torch.uint8)
+    convolutions = iter(layer for layer in encoder.modules() if isinstance(layer, torch.nn.Conv2d))
+    hidden = images[:, :, 0] / 255
+    for _ in range(3):
+        hidden = functional.max_pool2d(next(convolutions)(hidden), 3, 2, padding=1)
+        for _ in range(2):
+            first, second = next(convolutions), next(convolutions)
+            hidden = hidden + second(first(hidden.relu()).relu())
+    assert (hidden.shape, encoder.features) == ((3, 32, 11, 11), 3872)
+    assert_close(encoder({"image": images}), hidden.relu().flatten(1))
+
+
+def test_the_grid_sums_its_symbols_embeddings_and_appends_the_other_numbers():
+    spec = rnd.Spec({"vector": (1 + 24 + 2,)}, 3, frame_stack=2, grids=(Grid(1, (3, 4, 2)),))
+    encoder, vectors = GridEncoder(spec, channels=5, symbols=7), torch.randint(4, (1, 2, 27)).float()
+    torch.nn.init.zeros_(encoder.second.weight)
+    torch.nn.init.zeros_(encoder.second.bias)
+    vectors[0, 1, 1 + 2 * (1 * 4 + 2) + 1] = (
+        200  # past the symbols: the newer frame, row 1, column 2, channel 1
+    )
+    symbols = vectors[0, :, 1:25].view(2, 3, 4, 2)[:, 1, 2].flatten().long().tolist()
+    rows = [symbols[0], 7 + symbols[1], 14 + symbols[2], 21 + 6]
+    features = encoder({"vector": vectors})[0]
+    assert len(features) == encoder.features == 5 * 12 + 2 * 3
+    assert_close(features[:60].view(5, 3, 4)[:, 1, 2], encoder.embedding.weight[rows].sum(0))
+    assert_close(features[60:], torch.cat([vectors[0, :, 0], vectors[0, :, 25:].flatten()]))
+
+
+def test_the_mlp_passes_on_scaled_pixels_and_standardized_numbers():
+    encoder = MLPEncoder(rnd.Spec({"image": (1, 1, 2), "vector": (1,)}, 3))
+    encoder.preprocessor.update_statistics({"vector": torch.tensor([[1.0], [5.0]])})
+    stacks = {
+        "image": torch.tensor([51, 255], dtype=torch.uint8).view(1, 1, 1, 1, 2),
+        "vector": torch.tensor([[[7.0]]]),
+    }
+    assert_close(encoder(stacks), torch.tensor([[0.2, 1, 2]]))

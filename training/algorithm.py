@@ -1,0 +1,48 @@
+"""All that shared code knows about an algorithm. training/algorithms/table.py lists the five of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from environments.contract import EnvSpec
+    from rnd.networks.encoders import Encoder
+    from rnd.networks.trunk import Trunk
+    from training.actor import LocalActor
+    from training.env_runner import Runner
+    from training.learner import Agent, AgentContext
+    from training.runs.run import Run
+    from training.trainer import Lockstep
+    from util.config.schema import Config
+    from util.placement import Placement
+    from util.shared import Layout
+
+
+def _accept(config: Config) -> None:
+    """Any valid settings go together."""
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """It travels to child processes, so its functions must be importable by name."""
+
+    # How it plays.
+    build_network: Callable[[Encoder, Config, EnvSpec], Trunk]
+    actor: type[LocalActor]
+    slot_layout: Callable[[Config, EnvSpec, int, int], Layout]  # by hidden state size and environments
+
+    # How it learns. The lockstep loop, in training/trainer.py, uses the last two.
+    train: Callable[[Run], None]
+    samples_per_step: Callable[[Config], int]  # the states that one gradient step runs the policy on
+    build_agent: Callable[[AgentContext], Agent] | None
+    start_runner: Callable[[Run, Lockstep], tuple[Runner, str]] | None
+
+    # What it needs.
+    ram_estimate: Callable[[Algorithm, Config, EnvSpec, Placement], int]
+    check: Callable[[Config], None] = _accept  # refuses settings that do not go together
+    scales_out: bool = False  # over the ranks of torchrun
+    on_xla: tuple[str, ...] = ("learner", "actor")
+    many_actors: bool = False  # one in each of the EnvProcesses
+    process_per_env: bool = False  # each environment has a process, which also learns

@@ -1,0 +1,1 @@
+"""One record for each algorithm, listed in `table`, and the processes and replay that only some need."""

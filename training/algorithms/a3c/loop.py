@@ -1,0 +1,142 @@
+"""The Hogwild loop of A3C: workers play and learn side by side, and pause together after each update.
+
+An update here is a round of many gradient steps, which ends when the shared counter reaches its mark. During
+the pause, this process merges the workers' statistics, logs, and saves.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from environments.contract import EnvSpec
+from rnd.agents.train_state import TrainState
+from rnd.execution.hogwild import merge_increments, statistics_of
+from training.algorithm import Algorithm
+from training.algorithms.a3c.shared_parameters import SharedParameters, shared_layout
+from training.algorithms.a3c.worker import HogwildWorker, build_agent
+from training.algorithms.actor_critic import A2C
+from training.buffers import SharedModel
+from training.env_runner import warm_up
+from training.evaluation.background import BackgroundEvaluation
+from training.ram import TORCH_PROCESS_BYTES, count_weights
+from training.runner_group import RunnerGroup
+from training.runs.run import EpisodeLog, Run
+from util.checkpoints import copy_to_host
+from util.child import Children
+from util.config.schema import Config
+from util.console import say
+from util.devices import Device
+from util.placement import Placement
+from util.shared import layout_bytes
+
+Workers = RunnerGroup[HogwildWorker]
+
+
+def run_hogwild(run: Run) -> None:
+    """Train until the budget is spent, or until a stop request, which ends any update but the last early."""
+    config, spec = run.config, run.spec
+    # This process's copy of the networks follows the workers at each pause.
+    merged = build_agent(run.algorithm, config, spec, Device("cpu", config, threads=1), lambda: None).state
+    shared, model = SharedParameters(config, merged), SharedModel.of(merged.policy)
+    with Children(config.in_process, config.hang_seconds) as children:
+        workers = _start(run, children, shared, model)
+        if saved := run.take_saved_state():
+            merged.load_state_dict(saved["learner"])
+            workers.load_state_dict(saved["runner"], run.progress.update)
+            private = saved.get("bonuses", [])
+        else:
+            warm_up(config, spec, workers, lambda *_: None)
+            merge_increments(merged.modules, workers.call(HogwildWorker.take_statistics))
+            workers.reset("episodes")
+            private = workers.call(HogwildWorker.private_state)
+        workers.call(HogwildWorker.load_networks, merged.state_dict(), private)
+        shared.start_from(merged, run.progress.agent_steps, saved and saved["commons"])
+        del saved
+        evaluation = BackgroundEvaluation(run, children, model)
+
+        def state(_: Path | None) -> dict[str, Any]:
+            learner, bonuses = copy_to_host(merged.state_dict()), workers.call(HogwildWorker.private_state)
+            learner.get("bonus", {}).update(bonuses[0])  # evaluation uses the first worker's
+            return {
+                "learner": learner,
+                "commons": shared.state_dict(),
+                "runner": workers.state_dict(),
+                "bonuses": bonuses,
+            }
+
+        with run.stop.deferring():
+            with run.training():
+                run.save(state)  # so that no later start has to warm up again
+                while run.progress.update < run.last_update and _update(run, workers, shared, merged):
+                    model.publish(merged.policy)
+                    evaluation.after_update(state)
+                    if run.save_is_due():
+                        run.save(state)
+                run.save(state)
+            evaluation.finish()
+
+
+def _update(run: Run, workers: Workers, shared: SharedParameters, merged: TrainState) -> bool:
+    """False when a stop request left no time for a single rollout."""
+    if run.stop.signal_number:
+        return False
+    update, before = run.progress.update + 1, run.progress.agent_steps
+    # The last rollouts of the update before may have run past its mark, and even past this one's.
+    steps, schedule = range(before, max(before + 1, run.steps_after(update))), run.schedule(update)
+    reports = workers.call(
+        HogwildWorker.work, update, steps, schedule, statistics_of(merged.modules), update == run.last_update
+    )
+    if not (rollouts := [metrics for own, _ in reports for metrics in own]):
+        return False
+    merge_increments(merged.modules, workers.call(HogwildWorker.take_statistics))
+    shared.write_weights(merged)
+    metrics = {
+        name: _summarize(name, [rollout[name] for rollout in rollouts if name in rollout], len(reports))
+        for name in rollouts[0]
+    }
+    log = EpisodeLog.join([EpisodeLog.from_builtins(log) for _, log in reports])
+    run.record(shared.agent_steps - before, metrics | schedule.metrics(), log)
+    return True
+
+
+def _summarize(name: str, values: list[float], workers: int) -> float:
+    if name.startswith("time/"):
+        return sum(values) / workers
+    return median(values) if name.startswith("value/") else fmean(values)  # a short rollout's has no bound
+
+
+def _start(run: Run, children: Children, shared: SharedParameters, model: SharedModel) -> Workers:
+    common = (run.algorithm, run.config, run.spec, run.placement, shared, model, run.stop)
+    started = [children.start(f"worker {n}", HogwildWorker, n, *common) for n in run.placement.envs]
+    workers = RunnerGroup(started, run.stop, model, lag=0)
+    workers.replies()
+    devices = workers.call(HogwildWorker.describe_devices)
+    learners, actors = (
+        ", ".join(sorted({names[role] for names in devices})) for role in ("learner", "actor")
+    )
+    say(f"Devices:     {len(devices)} workers, which learn on {learners} and act on {actors}")
+    return workers
+
+
+def hogwild_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+    """An estimate of the RAM of the main process, the workers and the evaluator."""
+    weights, hidden_state_size = count_weights(algorithm, config, spec)
+    slot = layout_bytes(algorithm.slot_layout(config, spec, hidden_state_size, 1))
+    # The copy that learns, those that act, and the gradients twice; and the activations of one rollout.
+    worker = 4 * 6 * weights + 20 * config.frame_stack * slot
+    processes = 1 + bool(config.eval_every_steps) + config.num_workers * (not config.in_process)
+    shared = layout_bytes(shared_layout(config, weights, weights))
+    return processes * TORCH_PROCESS_BYTES + config.num_workers * worker + 4 * shared
+
+
+A3C = replace(
+    A2C,
+    train=run_hogwild,
+    build_agent=None,
+    start_runner=None,
+    ram_estimate=hogwild_bytes,
+    scales_out=False,
+    on_xla=(),
+    process_per_env=True,
+)

@@ -1,0 +1,148 @@
+"""PPO and A2C on the lockstep loop: how they play, and the agent that the learner is given."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from environments.contract import EnvSpec
+from rnd.agents import route_buffer
+from rnd.agents.a2c import A2CAgent
+from rnd.agents.actor_critic import ActorCriticSettings
+from rnd.agents.ppo import PPOAgent, PPOSettings
+from rnd.agents.route_buffer import RouteBuffer
+from rnd.agents.train_state import Schedule
+from rnd.networks.encoders import Encoder
+from rnd.networks.policy import Policy, log_probs_of, sample_actions
+from rnd.networks.trunk import TrunkSettings
+from training.actor import LocalActor, stacks_at
+from training.algorithm import Algorithm
+from training.buffers import as_rollout, slot_layout
+from training.learner import AgentContext
+from training.networks import agent_settings
+from training.ram import lockstep_bytes
+from training.trainer import run_rnd_trainer, start_runner
+from util.config.schema import Config
+from util.errors import BadInput
+from util.placement import Placement
+from util.shared import layout_bytes
+
+
+def build_network(encoder: Encoder, config: Config, spec: EnvSpec) -> Policy:
+    return Policy(encoder, spec.actions, config.section(TrunkSettings))
+
+
+class PolicyActor(LocalActor):
+    """It samples from its policy, and records the log-probabilities and values."""
+
+    def act(self, slot: int, step: int) -> None:
+        rollout = self._rollouts[slot]
+        stacks, starts = stacks_at(rollout, step), rollout.ages[step] == 0
+        log_probs, rollout.values[step], hidden_state = self._infer(
+            stacks, starts, rollout.hidden_states[step]
+        )
+        if step < len(rollout.actions):
+            draws = self._slots[slot]["draws"][step]
+            actions = log_probs.argmax(-1) if self.greedy else sample_actions(log_probs, draws)
+            rollout.actions[step], rollout.hidden_states[step + 1] = actions, hidden_state
+            rollout.log_probs[step] = log_probs_of(actions, log_probs)
+
+    def value_final_frames(self, slot: int, step: int) -> None:
+        rollout, stacks = self._rollouts[slot], {}
+        for name, before in stacks_at(rollout, step).items():
+            stacks[name] = torch.cat(
+                [before[:, 1:], self._slots[slot][f"final_{name}"][0].unsqueeze(1)], dim=1
+            )
+        no_starts = torch.zeros_like(rollout.truncated[step])
+        _, values, _ = self._infer(stacks, no_starts, rollout.hidden_states[step + 1])
+        rollout.final_values[step] = values[:, 0]
+
+
+class OnPolicyAgent:
+    """PPO or A2C as the learner drives it: each update learns from the rollout in a slot."""
+
+    def __init__(self, agent: PPOAgent | A2CAgent, context: AgentContext, interruptible: bool) -> None:
+        self.state, self.intrinsic, self.interruptible = agent.state, agent.intrinsic, interruptible
+        self._agent, self._rollouts = agent, [as_rollout(slot) for slot in context.slots]
+
+    def update(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
+        return self._agent.update(self._rollouts[slot], schedule, generator)
+
+    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
+        routes = self._agent.imitation.buffer
+        return {} if routes is None else {"routes": routes.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
+        if (
+            routes := self._agent.imitation.buffer
+        ) is not None and "routes" in state:  # a branch may add them
+            routes.load_state_dict(state["routes"])
+
+    def close(self) -> None:
+        """It starts no process."""
+
+
+def _build_ppo(context: AgentContext) -> OnPolicyAgent:
+    config = context.config
+    # At lag 0 the correction would only find the actor's numbers again.
+    settings = agent_settings(
+        PPOSettings, config, lag_correction=config.lag_correction and config.policy_lag > 0
+    )
+    agent = PPOAgent(context.policy, context.bonus, settings, context.executor, _routes(context))
+    return OnPolicyAgent(agent, context, interruptible=True)
+
+
+def _build_a2c(context: AgentContext) -> OnPolicyAgent:
+    settings, delayed = agent_settings(ActorCriticSettings, context.config), context.config.policy_lag > 0
+    agent = A2CAgent(context.policy, context.bonus, settings, context.executor, _routes(context), delayed)
+    return OnPolicyAgent(agent, context, interruptible=False)
+
+
+def _routes(context: AgentContext) -> RouteBuffer | None:
+    config = context.config
+    if not config.self_imitation:
+        return None
+    return RouteBuffer(
+        context.spec.shapes, config.frame_stack, config.num_workers, config.ext_reward_discount
+    )
+
+
+def _check(config: Config) -> None:
+    if config.self_imitation and config.recurrent:
+        raise BadInput(
+            "SelfImitation replays single steps, whose hidden states would be stale, so it does not work "
+            "with Recurrent. Add --no-recurrent, or --self-imitation 0"
+        )
+
+
+def _ram_estimate(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+    routes = layout_bytes(route_buffer.layout(spec.shapes, config.frame_stack, config.num_workers))
+    # The routes are held twice while they are loaded, and each rank receives the frames of all, also twice.
+    joined = layout_bytes(slot_layout(config, spec, 0, config.num_workers)) * (placement.rank.count > 1)
+    return lockstep_bytes(algorithm, config, spec, placement) + 2 * (routes + joined) * bool(
+        config.self_imitation
+    )
+
+
+def _minibatch_samples(config: Config) -> int:
+    return config.batch_size
+
+
+def _rollout_samples(config: Config) -> int:
+    return config.num_workers * config.rollout_steps
+
+
+PPO = Algorithm(
+    build_network=build_network,
+    actor=PolicyActor,
+    slot_layout=slot_layout,
+    train=run_rnd_trainer,
+    samples_per_step=_minibatch_samples,
+    build_agent=_build_ppo,
+    start_runner=start_runner,
+    ram_estimate=_ram_estimate,
+    check=_check,
+    scales_out=True,
+)
+A2C = replace(PPO, samples_per_step=_rollout_samples, build_agent=_build_a2c)

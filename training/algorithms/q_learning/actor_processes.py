@@ -1,0 +1,70 @@
+"""R2D2's actors. Each process owns a slice of the environments and a network, and plays at its own pace."""
+
+from collections.abc import Sequence
+
+from environments.contract import EnvSpec
+from training.algorithm import Algorithm
+from training.buffers import SharedModel
+from training.env_runner import Runner
+from training.networks import build_policy
+from training.pool import split_evenly
+from training.runner_group import RunnerGroup, RunnerProcess
+from training.runs.run import Run
+from training.trainer import Lockstep
+from util.child import Heartbeat
+from util.config.schema import Config
+from util.devices import Device
+from util.placement import in_turn
+from util.shared import SharedArrays
+from util.signals import StopFlag
+
+
+class ActorProcess(RunnerProcess):
+    """It plays into a slot of its own, and copies each rollout into its columns of the shared ones."""
+
+    def __init__(
+        self,
+        heartbeat: Heartbeat,
+        envs: range,
+        device: str,
+        algorithm: Algorithm,
+        config: Config,
+        spec: EnvSpec,
+        slots: Sequence[SharedArrays],
+        model: SharedModel,
+        stop: StopFlag,
+    ) -> None:
+        self._shared, self._turn = slots, 0
+        self._device, network = Device(device, config, threads=1), build_policy(algorithm, config, spec)
+        self._own = SharedArrays(algorithm.slot_layout(config, spec, network.hidden_state_size, len(envs)))
+        actor = algorithm.actor(network, [self._own], self._device, config, envs)
+        super().__init__(heartbeat, algorithm, config, spec, envs, actor, self._own, model, stop)
+
+    def describe_device(self) -> str:
+        return self._device.description
+
+    def warm_up(self, steps: int, number: int) -> int:
+        super().warm_up(steps, number)
+        return self._hand_over()
+
+    def play(self, update: int) -> tuple[int, tuple]:
+        _, log = super().play(update)
+        return self._hand_over(), log
+
+    def _hand_over(self) -> int:
+        slot, self._turn = self._turn, (self._turn + 1) % len(self._shared)
+        for name in self._own:
+            self._shared[slot][name][:, self._columns] = self._own[name]
+        return slot
+
+
+def start_actors(run: Run, loop: Lockstep) -> tuple[Runner, str]:
+    """Returns them, and the names of their devices."""
+    config, started = run.config, []
+    for number, envs in enumerate(split_evenly(config.num_workers, run.placement.env_processes)):
+        device = in_turn(run.placement.actor, config.run_device, number)
+        shared = (run.algorithm, config, run.spec, loop.slots, loop.model, run.stop)
+        started.append(loop.children.start(f"actor {number}", ActorProcess, envs, device, *shared))
+    actors = RunnerGroup(started, run.stop, loop.model, config.policy_lag)
+    actors.replies()
+    return actors, ", ".join(sorted(set(actors.call(ActorProcess.describe_device))))

@@ -1,0 +1,151 @@
+"""`rnd.load_policy`: a checkpoint's policy in the user's own process, with the actor that `rnd eval` uses."""
+
+import copy
+import warnings
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import torch
+
+from environments.as_gymnasium import make_as_trained
+from environments.contract import EnvSettings, Frame
+from rnd.bonus.intrinsic import score_episode
+from rnd.q_targets import unrescale
+from rnd.weights import flatten, weights_of
+from training.algorithms.table import ALGORITHMS
+from training.networks import load_networks
+from training.runs.identity import check_environment
+from training.runs.source import load_checkpoint
+from training.settings import stored_config
+from util.checkpoints import Checkpoint
+from util.devices import Device
+from util.errors import BadInput
+from util.seeds import derive_seed
+from util.shared import SharedArrays
+
+
+class Values(NamedTuple):
+    """Expected discounted returns, in the units of the clipped or scaled rewards that were learned from."""
+
+    extrinsic: float
+    intrinsic: float
+
+
+def load_policy(path: Path, best: bool) -> "LoadedPolicy":
+    try:
+        return LoadedPolicy(load_checkpoint(path, best))
+    except BadInput as error:
+        raise ValueError(str(error)) from None
+
+
+class LoadedPolicy:
+    """It plays one environment on the CPU, and keeps its own frame stack and hidden state.
+
+    Attributes:
+        network: the actor-critic or Q-network, with its `encoder`.
+        bonus: the bonus, or None.
+        settings: the run's, by their keys.
+    """
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        stored = stored_config(checkpoint["settings"])
+        self.settings, algorithm = stored.as_keys(), ALGORITHMS[stored.algorithm]
+        # A rollout of two steps: the first holds the last action and reward, and the actor plays the second.
+        self._config = config = stored.replace(rollout_steps=2, compile_actor=False)
+        env, self._codec = make_as_trained(config.section(EnvSettings))
+        with closing(env), torch.random.fork_rng(devices=[]):  # building draws weights
+            check_environment(checkpoint, config, spec := self._codec.spec)
+            self.network, self.bonus = load_networks(algorithm, config, spec, checkpoint["state"])
+        layout = algorithm.slot_layout(config, spec, self.network.hidden_state_size, 1)
+        self._slot = SharedArrays(layout)
+        device = Device("cpu", config, threads=1, ours=False)
+        self._actor = algorithm.actor(self.network, [self._slot], device, config, range(1), evaluating=True)
+        self._actor.load(flatten(weights_of(self.network)))
+        self._needs_rewards = "previous" in algorithm.actor.carried and config.recurrent
+        self.reset(derive_seed(config.seed, "loaded policy"))
+
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
+        """The environment as it was trained on, with the run's time limit."""
+        env, _ = make_as_trained(self._config.section(EnvSettings), render_mode)
+        return _ShowsRewards(env, self) if self._needs_rewards else env
+
+    def reset(self, seed: int | None = None) -> None:
+        """Begin an episode. `seed` restarts the random numbers that sample the actions."""
+        self._age = 0
+        self.last_reward: float | None = None
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+
+    def act(self, observation: Any, greedy: bool = False, reward: float | None = None) -> Any:
+        """The action for the episode's next observation: sampled as in `rnd eval`, or else the best.
+
+        R2D2 also sees the `reward` of the last step. An environment from `make_env` passes that on by itself.
+        """
+        slot, self._actor.greedy = self._slot, greedy
+        slot["draws"][1] = self._random.random(dtype=np.float32)
+        self._run_network(observation, reward)
+        for name in ("actions", "hidden_states", *self._codec.spec.shapes):
+            slot[name][:-1] = slot[name][1:]
+        self._age, self.last_reward = self._age + 1, None
+        return self._codec.action(int(slot["actions"][0, 0]))
+
+    def values(self, observation: Any, reward: float | None = None) -> Values:
+        """Of the observation that `act` will be given next. A Q-network's are those of its best action."""
+        self._run_network(observation, reward)
+        values = torch.from_numpy(self._slot["values"][1, 0])
+        return Values(*(unrescale(values) if self._config.rescale_values else values).tolist())
+
+    def intrinsic_rewards(
+        self, observations: Iterable[Any], actions: Iterable[int] | None = None
+    ) -> np.ndarray:
+        """The raw intrinsic reward for reaching each observation. It leaves the bonus as it is.
+
+        They count as consecutive steps of a new episode that began at the first of them. `actions` are the
+        indices of the actions that led to them, for a bonus that looks at those; by default all are 0.
+        """
+        if self.bonus is None:
+            raise ValueError("this run has Bonus: none")
+        if not (frames := [self._frame(observation) for observation in observations]):
+            return np.zeros(0, np.float32)
+        parts = {
+            name: torch.from_numpy(np.stack([frame[name] for frame in frames[:1] + frames]))
+            for name in frames[0]
+        }
+        taken = torch.tensor([0] * len(frames) if actions is None else list(actions))
+        if len(taken) != len(frames):
+            raise ValueError(
+                f"expected an action for each of the {len(frames)} observations, got {len(taken)}"
+            )
+        bonus = self.bonus if self.bonus.stateless_rewards else copy.deepcopy(self.bonus)
+        return score_episode(bonus, parts, taken).numpy()
+
+    def _run_network(self, observation: Any, reward: float | None) -> None:
+        slot, reward = self._slot, self.last_reward if reward is None else reward
+        if reward is None and self._needs_rewards and self._age:
+            warnings.warn(
+                "this policy sees the last reward, and gets 0: pass `reward`, or use make_env", stacklevel=3
+            )
+        for name, part in self._frame(observation).items():
+            slot[name][-2, 0] = part
+        slot["ages"][1], slot["rewards"][0] = self._age, reward or 0
+        self._actor.act(0, 1)
+
+    def _frame(self, observation: Any) -> Frame:
+        try:
+            return {name: part.copy() for name, part in self._codec.frame(observation).items()}
+        except BadInput as error:
+            raise ValueError(str(error)) from None
+
+
+class _ShowsRewards(gymnasium.RewardWrapper):
+    def __init__(self, env: gymnasium.Env, policy: LoadedPolicy) -> None:
+        super().__init__(env)
+        self._policy = policy
+
+    def reward(self, reward: Any) -> Any:
+        self._policy.last_reward = np.asarray(reward).item()
+        return reward

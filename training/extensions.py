@@ -1,0 +1,72 @@
+"""From the settings Bonus and Encoder to a module: one of ours, or a researcher's `module:Class`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+
+from environments.contract import EnvSpec
+from environments.user_modules import describe_error, import_user_class
+from rnd.bonus import Bonus, RNDBonus
+from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
+from rnd.spec import ExtensionError, Grid, Spec
+from util.config.schema import Config
+from util.errors import BadInput
+
+BONUSES: dict[str, type[Bonus]] = {"rnd": RNDBonus}
+ENCODERS: dict[str, type[Encoder]] = {
+    "auto": NatureEncoder,
+    "impala": ImpalaEncoder,
+    "grid": GridEncoder,
+    "mlp": MLPEncoder,
+}
+Module = TypeVar("Module", Bonus, Encoder)
+
+
+def build_encoder(config: Config, spec: EnvSpec) -> Encoder:
+    with blaming(f"Encoder {config.encoder}"):
+        seen = _public_spec(config, spec, config.num_workers)
+        encoder = _build(Encoder, ENCODERS, config.encoder, seen, config.encoder_options)
+        if not isinstance(features := getattr(encoder, "features", None), int) or features < 1:
+            raise ExtensionError(
+                f"its __init__ must set self.features to a positive int, not {features!r:.60}"
+            )
+        return encoder
+
+
+def build_bonus(config: Config, spec: EnvSpec, num_envs: int) -> Bonus | None:
+    if config.bonus == "none":
+        return None
+    sizes = {"features": config.bonus_size, "outputs": config.bonus_outputs} if config.bonus == "rnd" else {}
+    with blaming(f"Bonus {config.bonus}"):
+        seen = _public_spec(config, spec, num_envs)
+        return _build(Bonus, BONUSES, config.bonus, seen, sizes | config.bonus_options)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn any error into one message that begins with `name`."""
+    try:
+        yield
+    except (BadInput, ExtensionError) as error:
+        raise BadInput(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
+    except Exception as error:
+        raise BadInput(f"{name}: {describe_error(error)}") from error
+
+
+def _build(
+    base: type[Module], ours: Mapping[str, type[Module]], name: str, spec: Spec, options: Mapping[str, Any]
+) -> Module:
+    kind: Any = ours.get(name) or import_user_class(name, base, f"rnd.{base.__name__}")
+    # The RAM estimate builds networks on the meta device, which a researcher's code need not support.
+    with nullcontext() if name in ours else torch.device("cpu"):
+        module = kind(spec, **options)
+    if not hasattr(module, "_parameters"):
+        raise ExtensionError("its __init__ must call super().__init__()")
+    return module
+
+
+def _public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
+    grids = tuple(Grid(*grid) for grid in spec.grids)
+    return Spec(dict(spec.shapes), spec.actions, config.frame_stack, num_envs, config.normalize_images, grids)

@@ -1,0 +1,90 @@
+"""Runners in processes of their own, each with its emulators and its copy of the policy: R2D2's and A3C's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from environments.contract import EnvSpec
+from training.actor import Actor
+from training.algorithm import Algorithm
+from training.buffers import SharedModel
+from training.env_runner import ParallelEnvironmentRunner, join_states
+from training.pool import WorkerPool
+from training.runs.run import EpisodeLog
+from util.child import Child, ChildGroup, Children, Heartbeat
+from util.config.schema import Config
+from util.shared import SharedArrays
+from util.signals import StopFlag
+
+
+class RunnerProcess(ParallelEnvironmentRunner):
+    """A runner of one slot, which steps its environments in its own process."""
+
+    def __init__(
+        self,
+        heartbeat: Heartbeat,
+        algorithm: Algorithm,
+        config: Config,
+        spec: EnvSpec,
+        envs: range,
+        actor: Actor,
+        slot: SharedArrays,
+        model: SharedModel,
+        stop: StopFlag,
+    ) -> None:
+        self._children = Children(in_process=True, hang_seconds=config.hang_seconds, heartbeat=heartbeat)
+        pool = WorkerPool(self._children, config, envs, 1, [slot], stop)
+        weightless = config.replace(policy_lag=0)  # the group keeps the weights for all, to save them
+        super().__init__(algorithm, weightless, spec, pool, actor, [slot], model, stop)
+
+    def warm_up(self, steps: int, number: int) -> int:
+        """Play a warm-up rollout, and return the slot in which the learner finds it."""
+        return self.play_randomly(steps, number, lambda: None)
+
+    def play(self, update: int) -> tuple[int, tuple]:
+        """As `collect`, in builtins."""
+        slot, log = self.collect(update)
+        return slot, log.as_builtins()
+
+    def close(self) -> None:
+        self._children.close()
+
+
+Process = TypeVar("Process", bound=RunnerProcess)
+
+
+class RunnerGroup(ChildGroup[Process], Generic[Process]):
+    """The main process's end, which a loop takes for one Runner."""
+
+    def __init__(
+        self, members: Sequence[Child[Process]], stop: StopFlag, model: SharedModel, lag: int
+    ) -> None:
+        super().__init__(members, stop, stoppable=False)
+        self._model, self._lag, self._weights = model, lag, model.weights.clone()
+
+    def refresh_weights(self) -> None:
+        self._weights = self._model.weights.clone()
+        self.call(RunnerProcess.refresh_weights)
+
+    def reset(self, purpose: str) -> None:
+        self.call(RunnerProcess.reset, purpose)
+
+    def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int:
+        slot, *_ = self.call(RunnerProcess.warm_up, steps, number)
+        for _ in range(steps):
+            on_step()
+        return slot
+
+    def collect(self, update: int) -> tuple[int, EpisodeLog]:
+        replies = ChildGroup(self.members, self._stop, stoppable=True).call(RunnerProcess.play, update)
+        return replies[0][0], EpisodeLog.join([EpisodeLog.from_builtins(log) for _, log in replies])
+
+    def state_dict(self) -> dict[str, Any]:
+        return join_states(self.call(RunnerProcess.state_dict)) | {
+            "weights": self._weights if self._lag else None
+        }
+
+    def load_state_dict(self, state: dict[str, Any], update: int) -> None:
+        self.call(RunnerProcess.load_state_dict, state | {"weights": None}, update)
+        older = state["weights"] if self._lag else None
+        self._weights = self._model.weights.clone() if older is None else older
+        self.call(RunnerProcess.refresh_weights, self._weights)

@@ -1,0 +1,113 @@
+"""Layers of settings, such as a preset, a file and flags, and how they combine into one Config."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from util.config.schema import Config, key_of
+from util.config.values import read_bool
+from util.errors import BadInput
+
+ALIASES = {
+    "epoch_steps": "ppo_passes",
+    "ppo_reward_eps": "ppo_clip_range",
+    "entropy_coeff": "ppo_entropy_coeff",
+    "adv_lambda": "ppo_adv_lambda",
+}
+V_TRACE = "use_v_trace_correction"  # the original script's key; only `false` is accepted
+_BUDGETS = {"num_epochs": "total_steps", "total_steps": "num_epochs"}
+Layer = dict[str, Any]  # valid values by their snake_case names
+
+
+class Entry(NamedTuple):
+    """A setting as it was written, and where: a file and line, or a flag."""
+
+    key: str
+    value: Any
+    place: str
+
+
+def _letters(key: str) -> str:
+    return re.sub(r"[-_ ]", "", key).lower()
+
+
+_NAMES = {_letters(name): name for name in [*Config.model_fields, *ALIASES, V_TRACE]}
+
+
+def nearest_name(key: str) -> str | None:
+    matches = difflib.get_close_matches(_letters(key)[:100], _NAMES, n=1)
+    return _NAMES[matches[0]] if matches else None
+
+
+def takes_options(key: str) -> bool:
+    """Whether `key` is a setting whose value is a mapping."""
+    return _NAMES.get(_letters(key), "").endswith("_options")
+
+
+def entries_of(mapping: Mapping[str, Any], place: str) -> list[Entry]:
+    return [Entry(str(key), value, place) for key, value in mapping.items()]
+
+
+def read_layer(entries: Iterable[Entry]) -> Layer:
+    """Check each entry on its own, so that an error can say where it stands."""
+    layer: Layer = {}
+    seen: dict[str, Entry] = {}
+    for entry in entries:
+        name = _name_of(entry)
+        if name in seen:
+            first = seen[name]
+            raise BadInput(
+                f"{entry.place}: {key_of(name)} is given twice; first as {first.key} ({first.place})"
+            )
+        seen[name] = entry
+        if name == V_TRACE:
+            _refuse_v_trace(entry)
+        else:
+            layer[name] = _value_of(name, entry)
+    budgets = [name for name in _BUDGETS if layer.get(name) is not None]
+    if len(budgets) == 2:
+        raise BadInput(f"{seen['total_steps'].place}: NumEpochs and TotalSteps are both a budget; give one")
+    layer = {name: value for name, value in layer.items() if name not in _BUDGETS or value is not None}
+    if "eval_episodes" in layer:  # or an earlier layer's EvalFrames would win
+        layer.setdefault("eval_frames", None)
+    return layer | {_BUDGETS[name]: None for name in budgets}
+
+
+def combine(*layers: Layer) -> Config:
+    """Later layers win."""
+    return Config(**{name: value for layer in layers for name, value in layer.items()})
+
+
+def _name_of(entry: Entry) -> str:
+    if name := _NAMES.get(_letters(entry.key)):
+        return ALIASES.get(name, name)
+    nearest = nearest_name(entry.key)
+    hint = f"did you mean {key_of(nearest)}?" if nearest else "`rnd train --help` lists them all"
+    raise BadInput(f"{entry.place}: {entry.key:.80} is not a setting; {hint}")
+
+
+def _value_of(name: str, entry: Entry) -> Any:
+    try:
+        return getattr(Config(**{name: entry.value}), name)
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+        cause = cause.replace("less than or equal to", "at most").replace(
+            "greater than or equal to", "at least"
+        )
+        shown = "empty" if entry.value == "" else f"{' '.join(str(entry.value).split()):.80}"
+        raise BadInput(f"{entry.place}: {key_of(name)} cannot be {shown}: {cause}") from None
+
+
+def _refuse_v_trace(entry: Entry) -> None:
+    try:
+        wanted = read_bool(entry.value)
+    except ValueError as error:
+        raise BadInput(f"{entry.place}: UseVTraceCorrection cannot be {entry.value!s:.80}: {error}") from None
+    if wanted:
+        raise BadInput(
+            f"{entry.place}: UseVTraceCorrection is not supported, as rollouts are at most one update "
+            "old. To collect while learning, set PolicyLag: 1"
+        )

@@ -1,0 +1,76 @@
+"""BonusOptions and EncoderOptions: mappings of keyword arguments, as YAML text or as a dict."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BeforeValidator
+
+MAX_OPTIONS_CHARACTERS = 4096
+
+
+class _Loader(yaml.SafeLoader):
+    """It reads 1e-4 as a number and 010 as ten, and a date or 1:30 as text, unlike YAML 1.1."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Keys stay text, even `on` and `no`."""
+        mapping: dict[Any, Any] = {}
+        for key, value in node.value:
+            if (name := self.construct_scalar(key)) in mapping:
+                raise ValueError(f"{name} is given twice")
+            mapping[name] = self.construct_object(value, deep=True)
+        return mapping
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|none|",
+    "bool": r"true|false|yes|no|on|off",
+    "int": r"[-+]?\d[\d_]*",
+    "float": r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)({_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+
+
+def _options(value: Any) -> dict[str, Any]:
+    if isinstance(value, str):
+        value = _parse(value)
+    value = {} if value is None else value
+    if not isinstance(value, Mapping):
+        raise ValueError("expected a mapping, like {size: 9}")
+    if wrong := [key for key in value if not (isinstance(key, str) and key.isidentifier())]:
+        raise ValueError(
+            f"{wrong[0]!r} cannot name an argument; write {{size: 9}}, with a space after the colon"
+        )
+    try:
+        text = json.dumps(dict(value), allow_nan=False)
+    except TypeError:
+        raise ValueError("expected only numbers, booleans, text, lists and mappings") from None
+    _check_size(text)
+    return json.loads(text)
+
+
+def _parse(text: str) -> Any:
+    _check_size(text)
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)  # as a run's config.yaml has it; YAML would misread an escaped emoji
+    try:
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, _Loader)):
+            raise ValueError("YAML's *aliases are not supported here")
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(
+            f"expected a mapping, like {{size: 9}} ({getattr(error, 'problem', 'too deep')})"
+        ) from None
+
+
+def _check_size(text: str) -> None:
+    if len(text) > MAX_OPTIONS_CHARACTERS:
+        raise ValueError(f"the limit is {MAX_OPTIONS_CHARACTERS:,} characters")
+
+
+Options = Annotated[dict[str, Any], BeforeValidator(_options)]
