@@ -19,7 +19,7 @@ from rnd.rollout import Rollout, gather, stack_indices
 
 CHUNK_STEPS = 32
 ROUTE_CHUNKS = 10  # the longest route
-KEPT_CHUNKS = 384  # in all routes together
+KEPT_CHUNKS = 320  # in all routes together
 _PRIORITY_FLOOR, _PRIORITY_EXPONENT = 0.02, 0.6
 _SCORE_PRIOR_STEPS = 1000  # keeps a score with a single short route from taking its whole share of the draws
 _NONE = -1

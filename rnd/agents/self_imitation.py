@@ -14,11 +14,12 @@ LEAST_WEIGHT = (
     0.2  # a route is still cloned once the value has caught up with it, so that it is not forgotten
 )
 VALUE_WEIGHT = 0.1
+FULL_WEIGHT_STEPS = 8000  # fewer steps in the buffer count for less, or the first route would be memorized
 MOST_SAMPLES = 256  # in one gradient step
 
 
 def imitation_loss(policy: Policy, stacks: dict[str, Tensor], actions: Tensor, returns: Tensor) -> Loss:
-    """-E[clip(R - V_ext, 0.2, 1) log pi(a|s)] + 0.1 E[max(R - V_ext, 0)^2] / 2, on [1, B] steps.
+    """-E[clip(R - V_ext, 0.5, 1) log pi(a|s)] + 0.1 E[max(R - V_ext, 0)^2] / 2, on [1, B] steps.
 
     The weight of log pi carries no gradient. A step whose return is 0 is padding.
     """
@@ -43,6 +44,7 @@ class SelfImitation:
     ) -> None:
         self.buffer, self._weight, self._extrinsic, self._executor = buffer, weight, extrinsic, executor
         self._returns = torch.zeros(0)  # of every step, in the values' unit; 0 where it is not to be drawn
+        self._fill = 0.0
         self._replayed: list[tuple[Tensor, Tensor]] = []  # steps, and their new values on the device
 
     def draw(self, batches: int, minibatch_size: int, generator: torch.Generator) -> Tensor:
@@ -52,6 +54,7 @@ class SelfImitation:
         returns = self._extrinsic.scale(torch.from_numpy(self.buffer.arrays["returns"]))
         priorities = torch.from_numpy(self.buffer.priorities(returns.numpy()))
         self._returns, self._replayed = returns.flatten() * (priorities > 0), []
+        self._fill = min(1.0, int(priorities.count_nonzero()) / FULL_WEIGHT_STEPS)
         size = max(1, min(minibatch_size // 2, MOST_SAMPLES // self._executor.peers.count))
         bounds = priorities.cumsum(0)
         draws = bounds[-1] * torch.rand(batches, size, generator=generator, dtype=torch.float64)
@@ -65,6 +68,7 @@ class SelfImitation:
         stacks = {name: part.to(device) for name, part in self.buffer.stacks(steps.numpy()).items()}
         actions = torch.from_numpy(self.buffer.arrays["actions"]).flatten()[steps].to(device)
         returns = self._returns[steps].to(device)
+        weight = torch.tensor(self._weight * self._fill).to(device)  # a number would make XLA compile again
 
         def loss(rows: Tensor) -> Loss:
             return imitation_loss(
@@ -72,7 +76,7 @@ class SelfImitation:
             )
 
         _, metrics, values = self._executor.backward(
-            loss, policy, torch.arange(len(steps)).view(1, -1), self._weight
+            loss, policy, torch.arange(len(steps)).view(1, -1), weight
         )
         assert values is not None
         self._replayed.append((steps.view(1, -1), values))

@@ -58,7 +58,7 @@ class Executor:
         loss: Callable[[Tensor], Loss],
         network: nn.Module,
         samples: Tensor,
-        weight: float = 1.0,
+        weight: Tensor | float = 1.0,
         split: bool = True,
     ) -> Loss:
         """Add the gradient of `weight` times `loss(samples)` to `network`, and return the loss, detached.

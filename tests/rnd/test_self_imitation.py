@@ -157,13 +157,13 @@ def test_the_loss_by_hand():
     """Returns far above, a little above and below the value of 1, and padding."""
     values = torch.ones(1, 4, 2, requires_grad=True)
     log_probs = torch.tensor([0.5, 0.25, 0.25]).log().expand(1, 4, 3)
-    returns, actions = torch.tensor([[4, 1.5, 0.5, 0]]), torch.tensor([[0, 1, 2, 0]])
+    returns, actions = torch.tensor([[4, 1.75, 0.5, 0]]), torch.tensor([[0, 1, 2, 0]])
     loss = imitation_loss(lambda *_: Prediction(log_probs, values, None), {}, actions, returns)
-    cloning, value = (1 * math.log(2) + 0.5 * math.log(4) + 0.2 * math.log(4)) / 4, (9 + 0.25) / 8
+    cloning, value = (1 * math.log(2) + 0.75 * math.log(4) + 0.5 * math.log(4)) / 4, (9 + 0.5625) / 8
     assert [term.item() for term in loss.metrics.values()] == pytest.approx([cloning, value])
     assert loss.total.item() == pytest.approx(cloning + 0.1 * value)
     loss.total.backward()
-    assert_close(values.grad[0], torch.tensor([[-0.075, 0], [-0.0125, 0], [0, 0], [0, 0]]))
+    assert_close(values.grad[0], torch.tensor([[-0.075, 0], [-0.01875, 0], [0, 0], [0, 0]]))
 
 
 def imitating(kind, weight=2.0, **more):
@@ -174,7 +174,7 @@ def imitating(kind, weight=2.0, **more):
 
 @pytest.mark.parametrize("kind", [PPOAgent, A2CAgent, partial(A2CAgent, delayed=True)])
 def test_it_adds_nothing_until_a_route_has_paid_and_then_its_weighted_gradient(kind):
-    agents = [make_agent(kind=kind), imitating(kind, 1.0), imitating(kind, 3.0, executor=on_cpu(5))]
+    agents = [make_agent(kind=kind), imitating(kind, 1000.0), imitating(kind, 3000.0, executor=on_cpu(5))]
     plain, single, triple = gradients = [applied_gradients(agent) for agent in agents]
     for agent in agents:
         metrics = [update(agent, make_rollout(seed=seed), learning_rate=0) for seed in (1, 2)]

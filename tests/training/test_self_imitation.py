@@ -17,7 +17,7 @@ SCORING = GAME | {
     "rollout_steps": 40,
     "batch_size": 40,
     "max_steps_per_episode": 150,
-    "self_imitation": 0.5,
+    "self_imitation": 50,
 }
 
 

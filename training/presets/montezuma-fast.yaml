@@ -7,14 +7,16 @@ NumWorkers: 32
 RolloutSteps: 64
 BatchSize: 256
 PPOPasses: 2
-LearningRate: 1.0e-3
+LearningRate: 8.0e-4
+DecayLearningRate: true
 ClipGradNorm: 0.5
 PPOClipRange: 0.2
 PPOEntropyCoeff: 0.002
 ExtCoeff: 4
 ExtRewardDiscount: 0.995
-SelfImitation: 0.5
-HiddenSize: 128
+IntCoeffFade: 0.9
+SelfImitation: 0.7
+HiddenSize: 256
 NormalizeImages: true
 NormalizeFeatures: true
 BonusOptions: {convolutions: false}
