@@ -20,6 +20,7 @@ from rnd.rollout import Rollout, gather, stack_indices
 CHUNK_STEPS = 32
 ROUTE_CHUNKS = 10  # the longest route
 KEPT_CHUNKS = 320  # in all routes together
+MOST_SCORES = 16  # with more, as where a reward falls with time, the lowest go first
 _PRIORITY_FLOOR, _PRIORITY_EXPONENT = 0.02, 0.6
 _SCORE_PRIOR_STEPS = 1000  # keeps a score with a single short route from taking its whole share of the draws
 _NONE = -1
@@ -171,7 +172,8 @@ class RouteBuffer:
             scores, arrivals = arrays["score"][kept[firsts]], arrays["arrival"][kept[firsts]]
             _, groups, counts = np.unique(scores, return_inverse=True, return_counts=True)
             # The commonest score, and of those the lowest. Its slowest route, and of those the oldest.
-            worst = np.lexsort((numbers, -arrivals, scores, -counts[groups]))[0]
+            crowding = counts[groups] * (len(counts) <= MOST_SCORES)
+            worst = np.lexsort((numbers, -arrivals, scores, -crowding))[0]
             self._free(np.flatnonzero(arrays["route"] == numbers[worst]))
 
     def _end_episode(self, env: int) -> None:

@@ -10,9 +10,7 @@ from rnd.execution.executor import Executor, Loss
 from rnd.networks.policy import Policy, log_probs_of
 from rnd.rollout import Rollout
 
-LEAST_WEIGHT = (
-    0.2  # a route is still cloned once the value has caught up with it, so that it is not forgotten
-)
+LEAST_WEIGHT = 0.5  # a route is still cloned once the value has caught up, so that it is not forgotten
 VALUE_WEIGHT = 0.1
 FULL_WEIGHT_STEPS = 8000  # fewer steps in the buffer count for less, or the first route would be memorized
 MOST_SAMPLES = 256  # in one gradient step
