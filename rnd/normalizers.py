@@ -35,10 +35,10 @@ class Moments:
         if len(samples) == 0:
             return
         into = Moments(self.mean.shape) if self.divert else self
-        for piece in samples.detach().cpu().split(max(1, _ELEMENTS_AT_ONCE // self.mean.numel())):
-            centered = piece.to(torch.float64, copy=True)
+        for block in samples.detach().cpu().split(max(1, _ELEMENTS_AT_ONCE // self.mean.numel())):
+            centered = block.to(torch.float64, copy=True)
             mean = centered.mean(0)
-            into.merge(len(piece), mean, centered.sub_(mean).square_().mean(0))
+            into.merge(len(block), mean, centered.sub_(mean).square_().mean(0))
         if self.divert:
             self.divert(into)
 
@@ -46,9 +46,9 @@ class Moments:
         """Add `count` samples of these moments."""
         if count:
             self.count += count
-            share, shift = count / self.count, mean - self.mean
-            self.mean = self.mean + share * shift
-            self.variance = (1 - share) * (self.variance + share * shift.square()) + share * variance
+            weight, shift = count / self.count, mean - self.mean
+            self.mean = self.mean + weight * shift
+            self.variance = (1 - weight) * (self.variance + weight * shift.square()) + weight * variance
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count, "mean": self.mean, "variance": self.variance}

@@ -18,9 +18,11 @@ class Spec:
     shapes: Mapping[str, tuple[int, ...]]
     actions: int  # the number of discrete actions
     frame_stack: int = 1
-    num_envs: int = 1  # the N of the transitions that a bonus will be given
+    num_envs: int = 1  # the N of the transitions that a bonus with state will be given
     normalize_images: bool = False
     grids: tuple[Grid, ...] = ()
+    bonus_size: int = 512
+    bonus_outputs: int | None = None
 
 
 class ExtensionError(ValueError):

@@ -1,6 +1,7 @@
 """Bonuses and encoders as a researcher would write them, mistakes included: `tests.extensions:<Class>`."""
 
 import math
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -70,6 +71,39 @@ class TrainedTarget(rnd.RNDBonus):
         self.target.requires_grad_(True)
 
 
+class Nested(rnd.Bonus):
+    def __init__(self, spec):
+        super().__init__()
+        self.parts, self.seen = nn.ModuleList([rnd.RNDBonus(spec), rnd.RNDBonus(spec)]), Counter()
+
+    def rewards(self, transitions):
+        for total in transitions.next_observations["image"].sum((2, 3, 4)).flatten().tolist():
+            self.seen[total] += 1
+        noise = transitions.map(lambda batch: torch.rand(batch.shape))
+        return noise + sum(part.rewards(transitions) for part in self.parts) / len(self.seen)
+
+    def losses(self, batch):
+        return {str(number): part.losses(batch)["predictor"] for number, part in enumerate(self.parts)}
+
+    def get_extra_state(self):
+        return self.seen
+
+    def set_extra_state(self, state):
+        self.seen = state
+
+
+class Drifting(Echo):
+    """A frozen parameter that its losses move, as an exponential moving average is."""
+
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.average = nn.Parameter(torch.zeros(()), requires_grad=False)
+
+    def losses(self, batch):
+        self.average.add_(1)
+        return {}
+
+
 class Dense(rnd.Encoder):
     """A frozen layer, BatchNorm in eval mode and an unused layer, all before the one that is trained."""
 
@@ -90,6 +124,8 @@ class Faulty(Echo):
         self.fault, self.seen = fault, 0
         if fault == "undeclared":
             self.register_buffer("ages", torch.zeros(spec.num_envs))
+        if fault == "infinite":
+            self.register_buffer("mask", torch.tensor([-torch.inf]))
         if fault == "lazy":
             self.layer = nn.LazyLinear(2)
 

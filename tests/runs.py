@@ -182,5 +182,4 @@ def assert_same_run(folder, other):
     ours, theirs = ([(c := load(newest(each)))["state"]["learner"], c["map"]] for each in (folder, other))
     for learner, _ in (ours, theirs):
         learner.pop("replay", None)  # a random token
-    assert ours[0].pop("routes", None) == theirs[0].pop("routes", None)
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)

@@ -42,6 +42,7 @@ class Algorithm:
     # What it needs.
     ram_estimate: Callable[[Algorithm, Config, EnvSpec, Placement], int]
     check: Callable[[Config], None] = _accept  # refuses settings that do not go together
+    replays: bool = False  # it learns from a replay buffer
     scales_out: bool = False  # over the ranks of torchrun
     on_xla: tuple[str, ...] = ("learner", "actor")
     many_actors: bool = False  # one in each of the EnvProcesses

@@ -19,24 +19,25 @@ from rnd.networks.encoders import Encoder, Preprocessor
 from rnd.rollout import Steps
 from rnd.spec import ExtensionError
 from rnd.weights import weights_of
+from training.algorithm import Algorithm
 from training.extensions import blaming, build_bonus, build_encoder
-from util.checkpoints import copy_to_host
+from util.checkpoints import copy_to_host, non_finite
 from util.config.schema import Config
 from util.console import note, warn
 
-_STEPS, _SAMPLES = 3, 5
+_MOST_STEPS, _MOST_ENVS, _SAMPLES = 256, 4, 32
 _OUR_LOSSES = ("policy", "value_ext", "value_int", "sigma", "imitation_policy", "imitation_value")
 _KEEP_STATE = "Keep it in a parameter or a buffer, or return it from get_extra_state"
 
 
-def check_extensions(config: Config, spec: EnvSpec, process_per_env: bool) -> None:
+def check_extensions(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:
     """Raises BadInput. The default encoder and RND at their default options need no trial."""
     if config.encoder != "auto" or config.encoder_options:
         with blaming(f"Encoder {config.encoder}"):
             _try_encoder(config, spec)
     if config.bonus != "none" and (config.bonus != "rnd" or config.bonus_options):
         with blaming(f"Bonus {config.bonus}"):
-            _try_bonus(config, spec, process_per_env)
+            _try_bonus(config, spec, algorithm)
 
 
 def _try_encoder(config: Config, spec: EnvSpec) -> None:
@@ -44,7 +45,7 @@ def _try_encoder(config: Config, spec: EnvSpec) -> None:
     if type(encoder).forward is Encoder.forward:
         raise ExtensionError("it must define forward(self, stacks)")
     _refuse_lazy_layers(encoder)
-    stacks, before = _random_frames(spec, _SAMPLES, config.frame_stack), _saved(encoder)
+    stacks, before = _random_frames(spec, (_SAMPLES, config.frame_stack), seed=0), _saved(encoder)
 
     def encode(network: Encoder, rows: Any = slice(None)) -> Tensor:
         return network({name: part[rows].clone() for name, part in stacks.items()})
@@ -85,8 +86,9 @@ def _try_encoder(config: Config, spec: EnvSpec) -> None:
         note(f"NormalizeImages has no effect on Encoder {config.encoder}, which has no rnd.Preprocessor")
 
 
-def _try_bonus(config: Config, spec: EnvSpec, process_per_env: bool) -> None:
-    envs = 1 if process_per_env else config.num_workers
+def _try_bonus(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:
+    steps = min(config.rollout_steps, _MOST_STEPS)
+    envs = 1 if algorithm.process_per_env else min(config.num_workers, _MOST_ENVS)
     bonus, twin, single = (build_bonus(config, spec, count) for count in (envs, envs, 1))
     assert bonus is not None
     assert twin is not None
@@ -94,14 +96,16 @@ def _try_bonus(config: Config, spec: EnvSpec, process_per_env: bool) -> None:
     if type(bonus).rewards is Bonus.rewards:
         raise ExtensionError("it must define rewards(self, transitions)")
     _refuse_lazy_layers(bonus)
-    rollout = _random_rollout(spec, envs)
+    rollout, later = (_random_rollout(spec, steps, envs, seed) for seed in (0, 1))
     transitions = Transitions(rollout, rollout.samples(), {})
     bonus.update_statistics(rollout.host.next_frames())
     before = _saved(bonus)
     raw_rewards(bonus, transitions)
     if bonus.stateless_rewards and not _close(_saved(bonus), before):
         raise ExtensionError("it declares stateless_rewards, but rewards changes its state")
-    _try_losses(bonus, transitions.select(torch.arange(_SAMPLES) % (_STEPS * envs)))
+    if algorithm.replays and not bonus.stateless_rewards:  # its losses then find nothing to recall
+        transitions = Transitions(rollout, rollout.samples(), {})
+    _try_losses(bonus, transitions.select(torch.arange(_SAMPLES) % (steps * envs)))
 
     twin.load_state_dict(state := _saved(bonus))
     try:
@@ -114,13 +118,17 @@ def _try_bonus(config: Config, spec: EnvSpec, process_per_env: bool) -> None:
     again = []
     for instance in (bonus, twin):
         torch.manual_seed(0)
-        again.append(raw_rewards(instance, transitions))
+        again.append(
+            [raw_rewards(instance, Transitions(seen, seen.samples(), {})) for seen in (rollout, later)]
+        )
     if not _close(*again):
         warn(
             f"Bonus {config.bonus} has state that a checkpoint lacks, so a resume will lose it. {_KEEP_STATE}"
         )
     shared = [key for key in private_state(bonus) if key not in bonus.environment_state]
-    if process_per_env and (changed := [key for key in shared if not _close(state[key], before[key])]):
+    if algorithm.process_per_env and (
+        changed := [key for key in shared if not _close(state[key], before[key])]
+    ):
         note(f"the workers share the bonus's parameters, but each has its own {', '.join(changed)}")
 
 
@@ -153,14 +161,19 @@ def _refuse_lazy_layers(network: nn.Module) -> None:
 
 def _saved(network: nn.Module) -> dict[str, Any]:
     """Its state as it comes back from a checkpoint."""
+    if place := next(non_finite(network.state_dict(), "its state_dict"), None):
+        raise ExtensionError(
+            f"{place} holds NaN or infinity, which no checkpoint may. Use a large finite number, or "
+            "register a constant with persistent=False"
+        )
     buffer = io.BytesIO()
     try:
         torch.save(copy_to_host(dict(network.state_dict())), buffer)
         return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
     except Exception as error:
         raise ExtensionError(
-            "its state_dict must hold only tensors, numbers, strings, lists and dicts, since checkpoints "
-            "load with weights_only=True"
+            "its state_dict must hold only tensors, numbers, strings, lists, dicts and Counters, since "
+            "checkpoints load with weights_only=True"
         ) from error
 
 
@@ -177,9 +190,9 @@ def _close(ours: Any, theirs: Any) -> bool:
     return bool(ours == theirs)
 
 
-def _random_frames(spec: EnvSpec, *leading: int) -> dict[str, Tensor]:
+def _random_frames(spec: EnvSpec, leading: tuple[int, ...], seed: int) -> dict[str, Tensor]:
     """Vectors of zeros and ones, which suit one-hot parts and symbols as well as plain numbers."""
-    generator, highest = torch.Generator().manual_seed(0), {"image": 255, "vector": 1}
+    generator, highest = torch.Generator().manual_seed(seed), {"image": 255, "vector": 1}
     return {
         name: torch.randint(
             highest[name] + 1,
@@ -191,13 +204,13 @@ def _random_frames(spec: EnvSpec, *leading: int) -> dict[str, Tensor]:
     }
 
 
-def _random_rollout(spec: EnvSpec, envs: int) -> DeviceRollout:
-    steps = Steps(
-        frames=_random_frames(spec, _STEPS + 1, envs),
-        ages=torch.arange(_STEPS + 1).unsqueeze(1).repeat(1, envs),
-        hidden_states=torch.zeros(_STEPS + 1, envs, 0),
-        actions=torch.arange(_STEPS * envs).view(_STEPS, envs) % spec.actions,
-        rewards=torch.zeros(_STEPS, envs),
-        terminated=torch.zeros(_STEPS, envs, dtype=torch.bool),
+def _random_rollout(spec: EnvSpec, steps: int, envs: int, seed: int) -> DeviceRollout:
+    rollout = Steps(
+        frames=_random_frames(spec, (steps + 1, envs), seed),
+        ages=torch.arange(steps + 1).unsqueeze(1).repeat(1, envs),
+        hidden_states=torch.zeros(steps + 1, envs, 0),
+        actions=torch.arange(steps * envs).view(steps, envs) % spec.actions,
+        rewards=torch.zeros(steps, envs),
+        terminated=torch.zeros(steps, envs, dtype=torch.bool),
     )
-    return DeviceRollout(steps, Executor(torch.device("cpu"), microbatch_size=256))
+    return DeviceRollout(rollout, Executor(torch.device("cpu"), microbatch_size=256))

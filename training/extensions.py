@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from numbers import Integral
 from typing import Any, TypeVar
 
 import torch
@@ -28,20 +29,26 @@ def build_encoder(config: Config, spec: EnvSpec) -> Encoder:
     with blaming(f"Encoder {config.encoder}"):
         seen = _public_spec(config, spec, config.num_workers)
         encoder = _build(Encoder, ENCODERS, config.encoder, seen, config.encoder_options)
-        if not isinstance(features := getattr(encoder, "features", None), int) or features < 1:
+        if not isinstance(features := getattr(encoder, "features", None), Integral) or int(features) < 1:
             raise ExtensionError(
                 f"its __init__ must set self.features to a positive int, not {features!r:.60}"
             )
+        encoder.features = int(features)
         return encoder
 
 
 def build_bonus(config: Config, spec: EnvSpec, num_envs: int) -> Bonus | None:
     if config.bonus == "none":
         return None
-    sizes = {"features": config.bonus_size, "outputs": config.bonus_outputs} if config.bonus == "rnd" else {}
     with blaming(f"Bonus {config.bonus}"):
-        seen = _public_spec(config, spec, num_envs)
-        return _build(Bonus, BONUSES, config.bonus, seen, sizes | config.bonus_options)
+        bonus = _build(
+            Bonus, BONUSES, config.bonus, _public_spec(config, spec, num_envs), config.bonus_options
+        )
+        if isinstance(bonus, RNDBonus) and config.bonus_options.keys() & {"discount", "scale_memory"}:
+            raise ExtensionError(
+                "the trainer scales its rewards, so set IntRewardDiscount or BonusScaleMemory"
+            )
+        return bonus
 
 
 @contextmanager
@@ -69,4 +76,7 @@ def _build(
 
 def _public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
     grids = tuple(Grid(*grid) for grid in spec.grids)
-    return Spec(dict(spec.shapes), spec.actions, config.frame_stack, num_envs, config.normalize_images, grids)
+    sizes = (config.bonus_size, config.bonus_outputs)
+    return Spec(
+        dict(spec.shapes), spec.actions, config.frame_stack, num_envs, config.normalize_images, grids, *sizes
+    )

@@ -71,7 +71,6 @@ def _idle_settings(config: Config) -> dict[str, str]:
     """The settings that another one switches off, each with what it needs."""
     by_epsilon = config.exploration == "epsilon"
     needs = [
-        (config.bonus == "rnd", "Bonus rnd", ["bonus_size", "bonus_outputs"]),
         (config.bonus != "none", "a Bonus", ["bonus_options"]),
         (config.recurrent, "Recurrent", ["recurrent_cell"]),
         (config.policy_lag, "PolicyLag 1", ["lag_correction"]),

@@ -1,5 +1,6 @@
 """Checkpoint files: a versioned envelope of CPU tensors and builtins, and a folder of the last few."""
 
+import copy
 import io
 import math
 import pickle
@@ -29,14 +30,15 @@ def copy_to_host(tree: Any) -> Any:
     if isinstance(tree, torch.Tensor):
         return tree.detach().to("cpu", copy=True)
     if isinstance(tree, dict):
-        return {key: copy_to_host(value) for key, value in tree.items()}
-    if isinstance(tree, list):
-        return [copy_to_host(value) for value in tree]
-    return tree
+        twin = copy.copy(tree)  # a bonus's Counter stays one
+        for key, value in tree.items():
+            twin[key] = copy_to_host(value)
+        return twin
+    return type(tree)(map(copy_to_host, tree)) if type(tree) in (list, tuple, set) else tree
 
 
 def encode(checkpoint: Checkpoint) -> bytes:
-    if place := next(_non_finite(checkpoint, "checkpoint"), None):
+    if place := next(non_finite(checkpoint, "checkpoint"), None):
         raise RunFailed(f"{place} holds NaN or infinity, so it was not saved. Earlier checkpoints are kept")
     buffer = io.BytesIO()
     torch.save({**checkpoint, "format": FORMAT, "version": VERSION}, buffer)
@@ -128,10 +130,10 @@ class CheckpointFolder:
             path.unlink()
 
 
-def _non_finite(tree: Any, place: str) -> Iterator[str]:
+def non_finite(tree: Any, place: str) -> Iterator[str]:
     if isinstance(tree, dict | list):
         for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from _non_finite(value, f"{place}/{key}")
+            yield from non_finite(value, f"{place}/{key}")
     elif isinstance(tree, torch.Tensor):
         if tree.is_floating_point() and not tree.isfinite().all():
             yield place

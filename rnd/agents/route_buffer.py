@@ -1,4 +1,4 @@
-"""The memory of self-imitation: the steps that led to rewards, with their discounted returns.
+"""The replay buffer of self-imitation: routes, which are the trajectories that led to rewards.
 
 Each environment writes its steps into chunks of one pool. Its last few chunks wait for a positive reward.
 When one comes, they become a route, and stay in the pool. The episode's later rewards add to their returns.
@@ -9,7 +9,6 @@ routes loses its slowest. So a rare, better find is never pushed out by common o
 
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -86,7 +85,7 @@ class RouteBuffer:
                 self._end_episode(env)
 
     def priorities(self, returns: np.ndarray) -> np.ndarray:
-        """Of every step, flat, given `returns` in the values' unit. Only steps of routes that paid have one.
+        """Of every step, flat, given `returns` in the values' unit. It is 0 unless the return is positive.
 
         Each score gets about the same share. Within it, a step counts by how far its return is above V.
         """
@@ -94,9 +93,9 @@ class RouteBuffer:
         usable = (arrays["route"] != _NONE)[:, None] & (returns > 0)
         _, groups = np.unique(arrays["score"], return_inverse=True)
         sizes = np.bincount(groups, usable.sum(axis=1))[groups, None]
-        shortfalls = (returns - arrays["values"]).clip(0, 1).astype(np.float64)
+        advantages = (returns - arrays["values"]).clip(0, 1).astype(np.float64)
         return (
-            usable * (shortfalls + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT / (sizes + _SCORE_PRIOR_STEPS)
+            usable * (advantages + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT / (sizes + _SCORE_PRIOR_STEPS)
         ).ravel()
 
     def stacks(self, steps: np.ndarray) -> dict[str, Tensor]:
@@ -114,20 +113,20 @@ class RouteBuffer:
             "imitation/best_score": float(self.arrays["score"][kept].max()) if kept.any() else 0.0,
         }
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Tensor]:
         """Compressed, since the frames of a chunk are nearly all alike."""
-        return {"envs": len(self.arrays["open"])} | {
-            name: zlib.compress(array.data, 1) for name, array in self.arrays.items()
-        }
+        packed = {name: bytearray(zlib.compress(array.data, 1)) for name, array in self.arrays.items()}
+        return {name: torch.frombuffer(content, dtype=torch.uint8) for name, content in packed.items()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
         """Under another number of environments, the routes are kept and the running episodes are not."""
-        chunks, saved = KEPT_CHUNKS + state["envs"] * ROUTE_CHUNKS, {}
-        for name, array in self.arrays.items():
-            saved[name] = np.frombuffer(zlib.decompress(state[name]), array.dtype).reshape(
+        saved = {
+            name: np.frombuffer(zlib.decompress(state[name].numpy().data), array.dtype).reshape(
                 -1, *array.shape[1:]
             )
-        kept, same = np.flatnonzero(saved["route"] != _NONE), chunks == len(self.arrays["route"])
+            for name, array in self.arrays.items()
+        }
+        kept, same = np.flatnonzero(saved["route"] != _NONE), len(saved["open"]) == len(self.arrays["open"])
         for name, array in self.arrays.items():
             if same:
                 array[:] = saved[name]

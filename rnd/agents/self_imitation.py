@@ -24,9 +24,9 @@ def imitation_loss(policy: Policy, stacks: dict[str, Tensor], actions: Tensor, r
     no_starts, no_state = torch.zeros_like(actions, dtype=torch.bool), returns.new_zeros(actions.shape[1], 0)
     log_probs, values, _ = policy(stacks, no_starts, no_state)
     is_step = returns > 0
-    shortfalls = (returns - values[..., 0]).relu() * is_step
-    weights = shortfalls.detach().clamp(LEAST_WEIGHT, 1) * is_step
-    cloning, value = -(weights * log_probs_of(actions, log_probs)).mean(), 0.5 * shortfalls.square().mean()
+    advantages = (returns - values[..., 0]).relu() * is_step
+    weights = advantages.detach().clamp(LEAST_WEIGHT, 1) * is_step
+    cloning, value = -(weights * log_probs_of(actions, log_probs)).mean(), 0.5 * advantages.square().mean()
     metrics = {"loss/imitation_policy": cloning, "loss/imitation_value": value}
     return Loss(cloning + VALUE_WEIGHT * value, metrics, per_sample=values[..., 0].detach())
 

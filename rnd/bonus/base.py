@@ -1,13 +1,14 @@
 """What a bonus is, and what it is given. docs/extending.md is the guide to writing one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from rnd.execution.device_rollout import DeviceRollout
-from rnd.networks.encoders import update_preprocessors
+from rnd.networks.encoders import Preprocessor
 
 
 class Transitions:
@@ -49,11 +50,13 @@ class Transitions:
         """bool: the step ended its episode, by termination or truncation."""
         return self._rollout.starts[self._indices + self._rollout.envs]
 
-    def map(self, function: Callable[["Transitions"], Tensor]) -> Tensor:
-        """Apply `function`, [B] -> [B, ...], in microbatches and threads, which bounds the memory."""
-        results = self._rollout.executor.map(
-            lambda row: function(self.select(row[0])), self._samples.reshape(1, -1)
-        )
+    def map(self, function: Callable[["Transitions"], Tensor], threads: bool = False) -> Tensor:
+        """Apply `function`, [B] -> [B, ...], in microbatches, which bounds the memory.
+
+        With `threads` they run side by side, so `function` must neither draw random numbers nor change state.
+        """
+        executor = self._rollout.executor if threads else replace(self._rollout.executor, threads=1)
+        results = executor.map(lambda row: function(self.select(row[0])), self._samples.reshape(1, -1))
         return torch.cat(list(results)).unflatten(0, self.shape)
 
     def keep(self, name: str, values: Tensor) -> None:
@@ -109,11 +112,20 @@ class Bonus(nn.Module):
         return {}
 
     def update_statistics(self, observations: Any) -> None:
-        """Called with the new frames of the warm-up and of each rollout, each part [B, *shape] on the CPU."""
-        update_preprocessors(self, observations)
+        """Called with the new frames of the warm-up and of each rollout, each part [B, *shape] on the CPU.
+
+        By default it passes them to each Preprocessor and bonus within.
+        """
+        for module in _outermost(self, (Bonus, Preprocessor)):
+            module.update_statistics(observations)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
         for name in self.environment_state:
             if prefix + name in state and len(state[prefix + name]) != len(self.get_buffer(name)):
                 state[prefix + name] = self.get_buffer(name)
         super()._load_from_state_dict(state, prefix, *arguments)
+
+
+def _outermost(network: nn.Module, kinds: tuple[type, ...]) -> Iterator[Any]:
+    for child in network.children():
+        yield from [child] if isinstance(child, kinds) else _outermost(child, kinds)

@@ -25,7 +25,8 @@ class RNDBonus(Bonus):
         observation_shape: of one observation: (D,), (H, W), (C, H, W) or (H, W, C), or a mapping from
             names to such shapes. Images of at least 36 x 36 get the paper's convolutions; everything
             else is flattened. Give the newest frame, not a stack.
-        features: the size of the hidden layers, and by default of the target's output.
+        features: the size of the hidden layers, and by default of the target's output. It is 512, or with a
+            run's `rnd.Spec` as the shape, its BonusSize.
         discount: of the running return by which `scale` divides.
         scale_memory: the decay, per call of `scale`, of that return's variance. At 1, as in the paper, the
             predictor's first huge errors set the scale for good, and the scaled bonus fades as it learns.
@@ -42,7 +43,7 @@ class RNDBonus(Bonus):
     def __init__(
         self,
         observation_shape: Shape | Mapping[str, Shape] | Spec,
-        features: int = 512,
+        features: int | None = None,
         discount: float = 0.99,
         scale_memory: float = 1.0,
         outputs: int | None = None,
@@ -50,7 +51,10 @@ class RNDBonus(Bonus):
     ) -> None:
         super().__init__()
         if isinstance(observation_shape, Spec):
-            observation_shape = observation_shape.shapes
+            spec, observation_shape = observation_shape, observation_shape.shapes
+            features = spec.bonus_size if features is None else features
+            outputs = spec.bonus_outputs if outputs is None else outputs
+        features = 512 if features is None else features
         self.shapes = {name: tuple(map(int, shape)) for name, shape in _named(observation_shape).items()}
         if not self.shapes or any(side < 1 for shape in self.shapes.values() for side in shape):
             raise ValueError(f"observation_shape must have positive sizes, not {observation_shape}")
@@ -78,13 +82,13 @@ class RNDBonus(Bonus):
             errors, targets = self.score(batch.next_observations)
             return torch.cat([errors.unsqueeze(1), targets], dim=1)
 
-        scores = transitions.map(errors_and_targets)
+        scores = transitions.map(errors_and_targets, threads=True)
         if not any(parameter.requires_grad for parameter in self.target.parameters()):
-            transitions.keep("targets", scores[..., 1:])  # so that a frozen target runs once a sample
+            transitions.keep(f"targets {id(self)}", scores[..., 1:])  # a frozen target runs once a sample
         return scores[..., 0]
 
     def losses(self, batch: Transitions) -> dict[str, Tensor]:
-        return {"predictor": self.loss(batch.next_observations, batch.recall("targets"))}
+        return {"predictor": self.loss(batch.next_observations, batch.recall(f"targets {id(self)}"))}
 
     def update_statistics(self, observations: Observations) -> None:
         """Add `observations` to the running mean and variance that standardize the networks' input."""
@@ -96,6 +100,7 @@ class RNDBonus(Bonus):
         for standardizer, part in zip(self.standardisers, parts, strict=True):
             assert isinstance(standardizer, Standardizer)
             standardizer.update(part)
+        super().update_statistics(observations)
 
     def loss(self, observations: Observations, targets: Tensor | None = None) -> Tensor:
         """The predictor's mean squared error, a scalar to minimize.

@@ -105,15 +105,16 @@ def _accumulate(parameters: list[nn.Parameter], gradients: tuple[Tensor | None, 
     for parameter, gradient in zip(parameters, gradients, strict=True):
         if gradient is None:
             continue
+        owner = id(gradient if gradient._base is None else gradient._base)
         if parameter.grad is not None:
             parameter.grad += gradient
-        elif id(gradient) in taken or gradient.stride() != parameter.stride():
-            # Two biases that are added can get one tensor, and clipping works in place. Fused Adam reads a
-            # gradient in its parameter's memory order.
+        elif owner in taken or gradient.stride() != parameter.stride():
+            # Two biases that are added can get one tensor, or views of it, and adding up works in place.
+            # Fused Adam reads a gradient in its parameter's memory order.
             parameter.grad = torch.empty_like(parameter).copy_(gradient)
         else:
             parameter.grad = gradient
-        taken.add(id(gradient))
+        taken.add(owner)
 
 
 def _join(parts: list[Loss]) -> Loss:

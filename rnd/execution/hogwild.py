@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn, optim
 
 from rnd.agents.train_state import build_optimizer
+from rnd.bonus import Bonus
 from rnd.normalizers import Moments, RewardScaler, Standardizer
 from rnd.weights import flatten, unflatten
 
@@ -89,13 +90,16 @@ def statistics_of(network: nn.Module) -> Statistics:
     return [normalizer.moments.state_dict() for normalizer in _normalizers(network)]
 
 
-def private_state(network: nn.Module) -> dict[str, Any]:
-    """The entries of its state_dict that workers do not share: all but parameters and normalizers."""
-    modules = network.named_modules()
+def private_state(bonus: Bonus) -> dict[str, Any]:
+    """What may change in a worker's own bonus: its state_dict, less trained parameters and normalizers."""
+    if bonus.stateless_rewards and bonus.independent_losses:
+        return {}
+    modules, state = bonus.named_modules(), bonus.state_dict()
     shared = tuple(f"{name}." for name, module in modules if isinstance(module, Standardizer | RewardScaler))
-    parameters = dict(network.named_parameters(remove_duplicate=False))
-    state = network.state_dict()
-    return {key: state[key] for key in state if key not in parameters and not key.startswith(shared)}
+    trained = {
+        name for name, weight in bonus.named_parameters(remove_duplicate=False) if weight.requires_grad
+    }
+    return {key: state[key] for key in state if key not in trained and not key.startswith(shared)}
 
 
 def _normalizers(network: nn.Module) -> list[Standardizer | RewardScaler]:

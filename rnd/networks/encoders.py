@@ -58,12 +58,6 @@ class Preprocessor(nn.Module):
             standardizer.update(frames[name])
 
 
-def update_preprocessors(network: nn.Module, frames: Stacks) -> None:
-    for module in network.modules():
-        if isinstance(module, Preprocessor):
-            module.update_statistics(frames)
-
-
 class NatureEncoder(Encoder):
     """`Encoder: auto`: the three convolutions of DQN and the RND paper, with any vector appended."""
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rnd.networks.encoders import Encoder, NatureEncoder, Stacks, update_preprocessors
+from rnd.networks.encoders import Encoder, NatureEncoder, Preprocessor, Stacks
 from rnd.networks.layers import linear
 from rnd.networks.recurrence import unroll
 
@@ -41,6 +41,7 @@ class Trunk(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder, self._settings, hidden = encoder, settings, settings.hidden_size
+        self.has_extra_inputs = settings.recurrent and extra_inputs > 0
         self.embedding = linear(encoder.features, hidden)
         self.core: nn.Module
         if not settings.recurrent:
@@ -81,7 +82,9 @@ class Trunk(nn.Module):
 
     def update_statistics(self, frames: Stacks) -> None:
         """Add `frames`, each part [B, *shape], to the statistics of the encoder's Preprocessor."""
-        update_preprocessors(self.encoder, frames)
+        for module in self.encoder.modules():
+            if isinstance(module, Preprocessor):
+                module.update_statistics(frames)
 
 
 def _to_checkpoint_keys(_: nn.Module, state: dict[str, Any], prefix: str, *__: Any) -> None:

@@ -82,7 +82,8 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
-        ("a2c", {"decay_learning_rate": True}),
+        ("ppo", {"self_imitation": 100}),
+        ("a2c", {"decay_learning_rate": True, "self_imitation": 100}),
         ("dqn", {"exploration": "variance", "policy_lag": 0, "int_coeff_fade": 0.9}),
         ("r2d2", {"sequence_steps": 2, "burn_in_steps": 1, "bonus": "none"}),
     ],

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import rnd
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.weights import flatten
-from tests.extensions import Demanding, TrainedTarget
+from tests.extensions import Demanding, Nested, TrainedTarget
 from tests.rnd.builders import SPEC, STACK, N, T, make_agent, make_rollout, on_cpu, update
 
 
@@ -54,6 +54,28 @@ def test_rnds_target_trains_once_it_is_unfrozen():
     before = flatten(agent.intrinsic.bonus.target.parameters())
     update(agent, make_rollout())
     assert (flatten(agent.intrinsic.bonus.target.parameters()) != before).float().mean() > 0.5
+
+
+def test_two_rnds_in_one_bonus_each_recall_their_own_targets():
+    agent, rollout = make_agent(bonus=Nested), make_rollout()
+    scored = agent.intrinsic.rewards(DeviceRollout(rollout, agent.executor))
+    expected = [part.loss(rollout.next_frames()) for part in agent.intrinsic.bonus.parts]
+    assert_close(list(agent.intrinsic.backward(scored, torch.arange(T * N).view(1, -1)).values()), expected)
+
+
+def test_adams_moments_stay_with_their_parameters_when_a_layer_is_unfrozen():
+    def frozen_target(spec):
+        return rnd.RNDBonus(spec, features=8)
+
+    before, after = make_agent(bonus=frozen_target), make_agent(bonus=TrainedTarget)
+    update(before, make_rollout())
+    after.state.load_state_dict(copy.deepcopy(before.state.state_dict()))
+    theirs, ours = (
+        agent.state.optimizer.state[agent.intrinsic.bonus.predictor.head[0].weight]
+        for agent in (before, after)
+    )
+    assert_close(ours, theirs)
+    assert after.intrinsic.bonus.target.head[0].weight not in after.state.optimizer.state
 
 
 def test_a_subclass_does_not_inherit_a_promise():

@@ -255,10 +255,14 @@ def test_a_pass_visits_each_sample_once(whole_sequences):
     assert all((each.diff(dim=0) == N).all() for each in minibatches)
 
 
-def test_weights_that_are_added_get_gradients_of_their_own():
+@pytest.mark.parametrize("view", [lambda bias: bias, lambda bias: bias.view(1, 2)])
+def test_weights_that_are_added_get_gradients_of_their_own(view):
     biases = torch.nn.ParameterList([torch.zeros(2), torch.zeros(2)])
     weights = torch.tensor([1.0, 2])
     on_cpu(1).backward(
-        lambda _: Loss((biases[0] + biases[1]) @ weights, {}), biases, torch.arange(3).view(1, 3), 3
+        lambda _: Loss(((view(biases[0]) + view(biases[1])) * weights).sum(), {}),
+        biases,
+        torch.arange(3).view(1, 3),
+        3,
     )
     assert [bias.grad.tolist() for bias in biases] == [[3, 6], [3, 6]]

@@ -136,6 +136,12 @@ def test_where_every_score_differs_the_best_are_kept(monkeypatch):
     assert sorted(number for _, number, _ in found) == [2, 4, 5]
 
 
+def test_many_scattered_low_scores_do_not_push_out_a_common_high_one(monkeypatch):
+    monkeypatch.setattr(route_buffer, "KEPT_CHUNKS", 40)
+    found = drawable(fill([[[number / 100] for number in range(1, 36)] + [[0.9]] * 50]))
+    assert sorted(number for _, number, _ in found if number < 35) == list(range(20, 35))
+
+
 def test_a_rare_score_is_drawn_more_often_and_so_is_a_step_that_the_value_underrates():
     buffer = fill([[paying(30, at29=1)] * 100 + [paying(30, at29=2)]], discount=1.0)
     found = drawable(buffer)

@@ -25,6 +25,7 @@ from tests.runs import (
     updates,
     wait_for,
 )
+from tests.training.test_self_imitation import SCORING
 from training.runs.agreement import check_shares
 from util.config.schema import Config
 from util.errors import BadInput
@@ -105,6 +106,17 @@ def test_a_run_resumes_on_another_number_of_ranks_with_every_environment(algorit
     assert lines("run", "episodes.jsonl") == lines("alone", "episodes.jsonl") != []
     assert ours["runner"]["environments"] == alone["runner"]["environments"]
     torch.testing.assert_close(ours["learner"]["bonus"], alone["learner"]["bonus"])
+
+
+def test_ranks_imitate_the_routes_of_all_and_resume_exactly():
+    settings = SCORING | {"num_workers": 4, "in_process": True}
+    for changes in ({"num_epochs": 3}, {}, {"run_dir": "whole"}):
+        assert side_by_side(*[command(settings, **changes)] * 2) == [("", 0), ("", 0)]
+    assert_same_run("run", "whole")
+    assert {line["ranks/distinct_weights"] for line in lines("run")} == {1}
+    alone = lines(train(settings, run_dir="alone", num_epochs=1))
+    assert lines("run")[0]["imitation/steps"] == alone[0]["imitation/steps"] > 0
+    assert lines(train(settings, num_epochs=5))[-1]["imitation/steps"] >= lines("run")[-2]["imitation/steps"]
 
 
 @pytest.mark.parametrize(

@@ -87,20 +87,21 @@ def test_a_replay_buffer_keeps_the_rewards_of_a_bonus_with_state(monkeypatch):
             "bonus",
             "Faulty",
             {"fault": "flat"},
-            r"shape \[T, N\], here \[3, 3\], and returned the shape \[9\]",
+            r"shape \[T, N\], here \[8, 3\], and returned the shape \[24\]",
         ),
         ("bonus", "Faulty", {"fault": "numpy"}, "must return a tensor .* returned ndarray"),
         ("bonus", "Faulty", {"fault": "raises"}, r"KeyError: 'image' \(.*tests/extensions.py, line \d+\)"),
         ("bonus", "Faulty", {"fault": "bare loss"}, "losses must return a dict"),
-        ("bonus", "Faulty", {"fault": "unreduced"}, r"scalar tensor, and 'mine' has the shape \[5\]"),
+        ("bonus", "Faulty", {"fault": "unreduced"}, r"scalar tensor, and 'mine' has the shape \[32\]"),
         ("bonus", "Faulty", {"fault": "clash"}, "loss/policy is a metric of the learner"),
         ("bonus", "Faulty", {"fault": "undeclared"}, "in environment_state.*ages"),
         ("bonus", "Faulty", {"fault": "lazy"}, "lazy layers"),
+        ("bonus", "Faulty", {"fault": "infinite"}, "mask holds NaN or infinity"),
         ("bonus", "Pickled", {}, "weights_only"),
         ("bonus", "FalsePromise", {}, "rewards changes its state"),
         ("encoder", "NoForward", {}, "must set self.features"),
         ("encoder", "NoForward", {"features": 3}, r"must define forward\(self, stacks\)"),
-        ("encoder", "WrongWidth", {}, r"here \[5, 6\], and returned the shape \[5, 2\]"),
+        ("encoder", "WrongWidth", {}, r"here \[32, 6\], and returned the shape \[32, 2\]"),
         ("encoder", "Dense", {"layer": ["Dropout", 0.5]}, "as with dropout"),
         ("encoder", "Dense", {"layer": ["BatchNorm1d", 6]}, "as BatchNorm does.*Use LayerNorm"),
         ("encoder", "HiddenTensor", {}, "not in its state_dict"),
@@ -180,6 +181,34 @@ def test_our_other_encoders_and_the_examples_train_and_play(settings):
 def test_an_encoder_that_does_not_suit_the_observations_is_refused(encoder, need):
     with pytest.raises(BadInput, match=f"Encoder {encoder}: it needs {need}"):
         train(TOY, encoder=encoder)
+
+
+def test_a_bonus_may_hold_rnds_of_the_runs_size_and_count_in_a_counter():
+    settings = GAME | {"bonus": "tests.extensions:Nested", "bonus_outputs": 3}
+    train(settings, num_epochs=2)
+    assert_same_run(train(settings), train(settings, run_dir="whole"))
+    state = load(newest("run"))["state"]["learner"]["bonus"]
+    assert state["parts.1.target.head.0.weight"].shape[0] == 3
+    assert state["parts.1.standardisers.0._extra_state"]["count"] == 30 + 96
+    assert state["_extra_state"].total() == 96
+
+
+def test_a3c_keeps_a_frozen_parameter_that_changes():
+    settings = under("a3c", TOY, bonus="tests.extensions:Drifting")
+    train(settings, num_epochs=1)
+    assert rnd.load_policy(train(settings, num_epochs=2)).bonus.average.item() == 8
+
+
+def test_a_presets_options_go_with_its_class_and_rnds_own_scale_is_refused():
+    small = GAME | {"num_epochs": 1}
+    assert (
+        rnd.load_policy(train(small, "montezuma-fast", bonus="tests.extensions:TrainedTarget")).settings[
+            "BonusOptions"
+        ]
+        == {}
+    )
+    with pytest.raises(BadInput, match="set IntRewardDiscount"):
+        train(TOY, bonus_options={"discount": 0.5}, run_dir="other")
 
 
 def test_rnd_train_says_what_to_do_with_a_class_that_cannot_be_imported():

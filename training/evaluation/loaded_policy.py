@@ -65,7 +65,7 @@ class LoadedPolicy:
         device = Device("cpu", config, threads=1, ours=False)
         self._actor = algorithm.actor(self.network, [self._slot], device, config, range(1), evaluating=True)
         self._actor.load(flatten(weights_of(self.network)))
-        self._needs_rewards = "previous" in algorithm.actor.carried and config.recurrent
+        self._needs_rewards = self.network.has_extra_inputs
         self.reset(derive_seed(config.seed, "loaded policy"))
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:

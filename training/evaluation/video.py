@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from environments.recording import Shot
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
+from training.extensions import blaming
 from util.video import Video, encoding
 
 _WIDTHS = (320, 640)  # a smaller screen is enlarged by a whole factor, and a larger one is shrunk
@@ -54,15 +55,15 @@ class _Painter:
             draw.text((picture.width // 2, top), f"room {shot['room']}", _TEXT, self._font, "ma")
         draw.text((right, top), f"step {self._steps:,}", _FAINT, self._font, "ra")
         if self._bonus:
-            pair = {
-                name: torch.from_numpy(np.stack([shot["before"][name], part]))
-                for name, part in shot["frame"].items()
-            }
-            self._trace.append(
-                score_episode(self._bonus, pair, torch.tensor([shot["action"]]), self._steps - 1).item()
-            )
+            self._trace.append(self._intrinsic_reward(self._bonus, shot))
             self._draw_trace(draw, top + _LINE, right)
         return picture
+
+    def _intrinsic_reward(self, bonus: Bonus, shot: Shot) -> float:
+        frames = {name: np.stack([shot["before"][name], part]) for name, part in shot["frame"].items()}
+        with blaming(f"{type(bonus).__name__}, given one step of one environment for the video"):
+            parts = {name: torch.from_numpy(pair) for name, pair in frames.items()}
+            return score_episode(bonus, parts, torch.tensor([shot["action"]]), self._steps - 1).item()
 
     def _draw_trace(self, draw: ImageDraw.ImageDraw, top: int, right: int) -> None:
         """From zero to the highest value in view, with the present at the right."""

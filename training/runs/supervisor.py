@@ -43,7 +43,7 @@ def train(request: Request, stop: StopFlag) -> Path:
                 config, "image" in spec.shapes, ranks.rank, algorithm.many_actors, algorithm.process_per_env
             )
             _check_xla(config, placement)
-            check_extensions(config, spec, algorithm.process_per_env)
+            check_extensions(config, spec, algorithm)
             ram = _check_ram(config, spec, placement, worker_bytes)
             _check_options_fit(source, config, spec)
         check_machines(config, spec, placement, ranks)

@@ -77,8 +77,14 @@ def read_layer(entries: Iterable[Entry]) -> Layer:
 
 
 def combine(*layers: Layer) -> Config:
-    """Later layers win."""
-    return Config(**{name: value for layer in layers for name, value in layer.items()})
+    """Later layers win. One that names another Bonus or Encoder also drops the options of the earlier one."""
+    merged: Layer = {}
+    for layer in layers:
+        for name in ("bonus", "encoder"):
+            if name in layer and layer[name] != merged.get(name, Config.model_fields[name].default):
+                merged.pop(f"{name}_options", None)
+        merged |= layer
+    return Config(**merged)
 
 
 def _name_of(entry: Entry) -> str:

@@ -204,7 +204,7 @@ class LearningSettings(BaseModel):
     self_imitation: Float = key(
         LEARNING,
         0.0,
-        "Weight of the self-imitation loss on the agent's own routes to rewards; 0 is off.",
+        "Weight of the self-imitation loss on replayed trajectories that led to rewards; 0 is off.",
         "ppo a2c",
         ge=0,
         le=1000,

@@ -25,7 +25,7 @@ def layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int) -> 
     """A rollout's `values` are those of each state's best action."""
     steps = (config.rollout_steps, envs)
     return slot_layout(config, spec, hidden_state_size, envs) | {
-        # Written by the workers: the replay keeps the last frame of every truncated episode.
+        # Written by the workers: the replay buffer keeps the last frame of every truncated episode.
         **{f"final_{name}": ((*steps, *shape), PART_DTYPES[name]) for name, shape in spec.shapes.items()},
         # Written by the actor.
         "previous": ((config.rollout_steps + 1, envs, 2), "float32"),  # the action and reward before a state

@@ -68,6 +68,7 @@ DQN = Algorithm(
     start_runner=start_runner,
     ram_estimate=dqn_bytes,
     check=check_replay,
+    replays=True,
 )
 R2D2 = replace(
     DQN,

@@ -1,4 +1,4 @@
-"""The replay's side of its talk with the learner. It reads rollout slots, and fills two batches in turn."""
+"""The replay buffer as the learner calls it. It reads rollout slots, and fills two batches in turn."""
 
 import time
 import uuid

@@ -1,4 +1,4 @@
-"""The replay: frames stored once, and windows of them drawn by priority. `geometry` explains the layout.
+"""The replay buffer: frames stored once, and windows of them drawn by priority. See `geometry`.
 
 A row is a step if the next row follows from its action. The one kind that is not is the last state of a
 truncated episode, which is there to bootstrap from. It shows in the ages: the next is not one more.

@@ -15,11 +15,12 @@ every:
 montezuma: &atari
   TotalSteps: 50_000_000
 paper: *atari
-montezuma-cpu:
+montezuma-cpu: &cpu
   RolloutSteps: 16
   Optimizer: adam
   LearningRate: 1e-3
   AdvLambda: 0.9
+montezuma-fast: *cpu
 vector: &small
   RolloutSteps: 64  # with one gradient step each, the values learn slowly, so the returns must reach far
   AdvLambda: 0.97

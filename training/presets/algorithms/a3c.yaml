@@ -19,10 +19,11 @@ montezuma: &atari
   TotalSteps: 50_000_000
   EvalEverySteps: 1_000_000
 paper: *atari
-montezuma-cpu:
+montezuma-cpu: &cpu
   NumWorkers: 4
   LearningRate: 3e-4
   RNDUpdateProportion: 0.25
+montezuma-fast: *cpu
 vector: &small
   NumWorkers: 2
   RolloutSteps: 40

@@ -17,7 +17,7 @@ montezuma: &atari
   TotalSteps: 50_000_000
   EvalEverySteps: 1_000_000
 paper: *atari
-montezuma-cpu:
+montezuma-cpu: &cpu
   ReplaySize: 200_000
   ReplayStartSteps: 10_000
   BatchSize: 64
@@ -27,6 +27,7 @@ montezuma-cpu:
   TargetEverySteps: 4000
   EpsilonSteps: 100_000
   BonusScaleMemory: 0.99
+montezuma-fast: *cpu
 vector: &small
   NumWorkers: 16
   RolloutSteps: 32

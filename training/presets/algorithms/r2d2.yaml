@@ -34,7 +34,7 @@ montezuma: &atari
   TotalSteps: 500_000_000
   EvalEverySteps: 5_000_000
 paper: *atari
-montezuma-cpu:
+montezuma-cpu: &cpu
   NumWorkers: 16
   RolloutSteps: 40
   ReplaySize: 200_000
@@ -48,6 +48,7 @@ montezuma-cpu:
   TargetEverySteps: 8000
   RNDUpdateProportion: 0.125
   BonusScaleMemory: 0.97
+montezuma-fast: *cpu
 vector: &small
   NumWorkers: 16
   RolloutSteps: 32
