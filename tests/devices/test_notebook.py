@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tests import QUICK_START
 from tests.runs import ROOT, copy_of_the_source, updates
 
 nbformat = pytest.importorskip("nbformat")
@@ -28,7 +27,7 @@ def run_all(python, **first_cell):
     notebook = nbformat.read(ROOT / "notebooks" / "colab_tpu.ipynb", 4)
     notebook.cells[0].source += "".join(f"\n{name} = {value!r}" for name, value in first_cell.items())
     nbformat.write(notebook, "colab.ipynb")
-    environment = os.environ | {"PYTHONPATH": QUICK_START}
+    environment = dict(os.environ)
     environment["PATH"] = os.pathsep.join(
         [str(python.parent), str(Path(sys.executable).parent), environment["PATH"]]
     )
