@@ -1,118 +1,125 @@
-"""`montezuma-cpu` on its game, beside plain PPO: train both, then write the table, data and pictures.
+"""`montezuma-fast` on four seeds, without the bonus, and on Venture: train, then write the table and figure.
 
 The runs resume, so this can be stopped and started again. Each uses one thread, so that its result does not
-depend on the number of cores.
+depend on the number of cores. Curves are kept in results/montezuma.csv, and a call renews only its own runs.
 """
 
 import csv
-import shutil
-import tempfile
-from collections.abc import Callable
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import harness
-from benchmarks.curves import Curve, thin, trailing_mean
+from benchmarks.curves import trailing_mean
 from util.machine import available_cores
 
-_SETTINGS = harness.CPU | {"preset": "montezuma-cpu", "threads": 1, "env_processes": 1}
-_ARMS = {"rnd": "RND", "none": "no bonus"}
-_WINDOW, _POINTS = 100, 150
-# Nothing in the game scores before the first key.
-_MEASURES: dict[str, Callable[[dict[str, Any]], float]] = {
-    "score": lambda episode: episode["score"],
-    "share with the key": lambda episode: episode["score"] > 0,
-    "share with a second room": lambda episode: len(episode["rooms"]) > 1,
+_SETTINGS = harness.CPU | {"preset": "montezuma-fast", "threads": 1, "env_processes": 1, "in_process": True}
+_WINDOW, _POINTS, _MASTERED = 100, 200, 0.9
+_DATA, _DOCS = harness.RESULTS / "montezuma.csv", harness.ROOT / "docs"
+
+
+class Arm(NamedTuple):
+    label: str
+    seeds: tuple[int, ...]  # the preset was tuned on 0, 1, 11 and 12
+    changes: harness.Settings
+
+
+_ARMS = {
+    "rnd": Arm("RND", (21, 22, 23, 24), {}),
+    "none": Arm("no bonus", (21, 22), {"bonus": "none", "total_steps": 1_000_000}),
+    "venture": Arm("Venture", (21,), {"env_name": "Venture"}),
 }
-_DOCS = harness.ROOT / "docs"
-Run = tuple[str, int]  # Bonus and Seed
+Run = tuple[str, int]  # an arm and a seed
 
 
-def _folder(work: Path, run: Run) -> Path:
-    return work / "{}-{}".format(*run)
+def _curve(folder: Path) -> np.ndarray:
+    """Rows of agent steps, mean score, and the share of episodes that scored: in Montezuma, took the key."""
+    episodes = harness.read(folder, "episodes.jsonl")
+    steps, scores = trailing_mean(episodes, lambda episode: episode["score"], _WINDOW)
+    _, shares = trailing_mean(episodes, lambda episode: episode["score"] > 0, _WINDOW)
+    return np.column_stack([steps, scores, shares])
 
 
-def _row(run: Run, folder: Path, episodes: list[dict[str, Any]], curves: dict[str, Curve]) -> str:
-    last = harness.read(folder)[-1]
-    _, *events = _MEASURES.values()
-    firsts = [next((each["agent_steps"] for each in episodes if event(each)), None) for event in events]
+def _table_row(run: Run, folder: Path, curve: np.ndarray) -> str:
+    last, (steps, scores, shares) = harness.read(folder)[-1], curve.T
+    first = next((e["agent_steps"] for e in harness.read(folder, "episodes.jsonl") if e["score"] > 0), None)
+    mastered = np.flatnonzero(shares >= _MASTERED - 1e-9)
     cells = [
-        _ARMS[run[0]],
+        _ARMS[run[0]].label,
         str(run[1]),
         f"{last['agent_steps'] / 1e6:.2f}M",
-        f"{last['time/elapsed_seconds'] / 3600:.1f}",
-        *("-" if first is None else f"{first / 1e6:.2f}M" for first in firsts),
-        str(last["episode/rooms_found"]),
-        *(f"{means[-1]:.4g}" for _, means in curves.values()),
+        "-" if first is None else f"{first / 1e6:.2f}M",
+        f"{steps[mastered[0]] / 1e6:.2f}M" if len(mastered) else "-",
+        f"{shares[mastered[0] :].min():.0%}" if len(mastered) else "-",
+        str(last.get("episode/rooms_found", "-")),
+        f"{scores[-1]:,.0f}",
     ]
     return f"| {' | '.join(cells)} |"
 
 
-def _write(results: dict[Run, dict[str, Curve]]) -> None:
-    with (harness.RESULTS / "montezuma.csv").open("w", newline="") as file:
+def _renew_data(curves: dict[Run, np.ndarray]) -> dict[Run, list[list[float]]]:
+    """Replace these runs' curves, thinned, and return those of all runs."""
+    kept = defaultdict(list)
+    with _DATA.open(newline="") as file:
+        for arm, seed, *point in list(csv.reader(file))[1:]:
+            kept[arm, int(seed)].append([float(number) for number in point])
+    for run, curve in curves.items():
+        kept[run] = curve[np.unique(np.linspace(0, len(curve) - 1, _POINTS).astype(int))].tolist()
+    with _DATA.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["bonus", "seed", "agent_steps", *_MEASURES])
-        for run, curves in results.items():
-            columns = np.column_stack([curves["score"][0], *(means for _, means in curves.values())])
-            writer.writerows([*run, int(steps), *(f"{m:.4g}" for m in means)] for steps, *means in columns)
+        writer.writerow(["arm", "seed", "agent_steps", "score", "share that scored"])
+        for run, points in sorted(kept.items()):
+            writer.writerows(
+                [*run, int(steps), f"{score:.5g}", f"{share:.2f}"] for steps, score, share in points
+            )
+    return kept
 
-    figure = Figure(figsize=(12, 3.6), layout="constrained")
-    for axes, name in zip(figure.subplots(1, len(_MEASURES)), _MEASURES, strict=True):
-        lines = {}
-        for (bonus, _), curves in results.items():
-            steps, means = curves[name]
-            (lines[_ARMS[bonus]],) = axes.plot(steps / 1e6, means, f"C{list(_ARMS).index(bonus)}", lw=1.3)
-        axes.set(title=name, xlabel="million steps", ylabel=f"over the last {_WINDOW} episodes", xlim=0)
-        if name != "score":
-            axes.set_ylim(-0.03, 1.03)
+
+def _draw(curves: dict[Run, list[list[float]]]) -> None:
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    for column, axes in enumerate(figure.subplots(1, 2), start=1):
+        for (arm, seed), points in sorted(curves.items()):
+            if arm != "venture":
+                curve, style = (
+                    np.array(points),
+                    f"C{_ARMS['rnd'].seeds.index(seed)}{'-' if arm == 'rnd' else ':'}",
+                )
+                label = f"{_ARMS[arm].label}, seed {seed}" if column == 1 else None
+                axes.plot(curve[:, 0] / 1e6, curve[:, column], style, lw=1.3, label=label)
+        title = "score" if column == 1 else "share with the key"
+        axes.set(title=title, xlabel="million steps", ylabel=f"over the last {_WINDOW} episodes", xlim=0)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(lines), frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(_DOCS / "montezuma.png", dpi=100)
 
 
-def _picture(folders: list[Path]) -> None:
-    """Each arm's heat map from `rnd report`, and a clip of the first run's newest checkpoint."""
-    with tempfile.TemporaryDirectory() as report:
-        harness.rnd("report", *folders, "--out", report)
-        for number in range(1, len(_ARMS) + 1):
-            name = f"positions-{number}.png"
-            shutil.copy(Path(report, f"MontezumaRevenge-{name}"), _DOCS / f"montezuma-{name}")
-    print(harness.rnd("eval", folders[0], "--episodes=1", "--device=cpu", "--video", _DOCS / "montezuma.gif"))
-
-
 def main() -> None:
+    runs = {f"{arm}-{seed}": (arm, seed) for arm in _ARMS for seed in _ARMS[arm].seeds}
     parser = harness.parser(__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3], help="the preset was tuned on 0 to 2")
-    parser.add_argument("--steps", type=int, default=3_000_000)
+    parser.add_argument("--only", nargs="+", choices=runs, default=list(runs), help="these runs alone")
     parser.add_argument("--so-far", action="store_true", help="train nothing, and draw what is there")
     options = parser.parse_args()
-    runs = [(bonus, seed) for seed in options.seeds for bonus in _ARMS]
 
-    def train(run: Run) -> None:
-        settings = _SETTINGS | {"bonus": run[0], "seed": run[1], "total_steps": options.steps}
-        harness.train(_folder(options.work, run), settings)
+    def train(name: str) -> None:
+        arm, seed = runs[name]
+        harness.train(options.work / name, _SETTINGS | _ARMS[arm].changes | {"seed": seed})
 
     if not options.so_far:
         with ThreadPoolExecutor(available_cores()) as pool:
-            list(pool.map(train, runs))
-    results = {}
-    print("| Arm | Seed | Steps | Hours | First key | First new room | Rooms | Score | Key | New room |")
-    print("|---" * 10 + "|")
-    for run in runs:
-        folder = _folder(options.work, run)
-        if len(episodes := harness.read(folder, "episodes.jsonl")) < _WINDOW:
+            list(pool.map(train, options.only))
+    curves = {}
+    print("| Arm | Seed | Steps | First key | 90% with the key | Lowest since | Rooms | Final score |")
+    print("|---" * 8 + "|")
+    for name in options.only:
+        if len(harness.read(folder := options.work / name, "episodes.jsonl")) < _WINDOW:
             parser.error(f"{folder} holds fewer than {_WINDOW} episodes")
-        results[run] = {
-            name: thin(trailing_mean(episodes, measure, _WINDOW), _POINTS)
-            for name, measure in _MEASURES.items()
-        }
-        print(_row(run, folder, episodes, results[run]))
-    _write(results)
-    _picture([_folder(options.work, run) for run in runs])
+        curves[runs[name]] = _curve(folder)
+        print(_table_row(runs[name], folder, curves[runs[name]]))
+    _draw(_renew_data(curves))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ class IntrinsicSettings:
     int_reward_discount: float
     bonus_limit: float | None
     bonus_scale_memory: float
+    center_bonus: bool
     rnd_update_proportion: float
 
 
@@ -77,6 +78,8 @@ class IntrinsicRewards:
         # A mostly zero bonus has no median to go by. A NaN reaches the metrics, where the learner reports it.
         scaled = self._scaler(raw.clamp(max=limit * raw.median()) if limit and raw.median() > 0 else raw)
         metrics = {"bonus/raw": raw.mean().item(), "bonus/scaled": scaled.mean().item()}
+        if self._settings.center_bonus:  # a constant changes no policy's rank in a stream that never ends
+            scaled = scaled - scaled.mean()
         return Scored(transitions, peers.own(raw), peers.own(scaled), metrics)
 
     def replayed_rewards(self, batch: DeviceRollout, first_step: int, stored: Tensor | None) -> Scored:

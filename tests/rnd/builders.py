@@ -17,6 +17,7 @@ SHAPES = {"image": (1, 36, 44), "vector": (2,)}
 SPEC = Spec(SHAPES, ACTIONS, STACK, N)
 SETTINGS = {
     "self_imitation": 0.0,
+    "center_bonus": False,
     "bonus_scale_memory": 1.0,
     "ext_reward_discount": 0.9,
     "int_reward_discount": 0.8,

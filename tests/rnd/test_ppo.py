@@ -212,6 +212,15 @@ def test_the_limit_caps_a_bonus_before_it_sets_the_scale(monkeypatch, limit, hig
     assert scored.metrics["bonus/raw"] == pytest.approx(raw.mean().item())
 
 
+def test_centering_takes_the_rollouts_mean_off_the_scaled_bonus():
+    plain, centered = (
+        agent.intrinsic.rewards(DeviceRollout(make_rollout(), agent.executor))
+        for agent in (make_agent(), make_agent(center_bonus=True))
+    )
+    assert_close(centered.rewards, plain.rewards - plain.metrics["bonus/scaled"])
+    assert centered.metrics == plain.metrics
+
+
 def test_the_value_weight_scales_the_value_heads_gradient_alone():
     full, half = (gradients_by_name(make_agent(value_coeff=coeff)) for coeff in (1.0, 0.5))
     assert_close(half["policy.value_head.weight"], full["policy.value_head.weight"] / 2)

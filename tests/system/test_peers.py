@@ -20,7 +20,13 @@ from tests.rnd.builders import (
     update,
 )
 
-POOLED = {"normalize_advantages": True, "scale_rewards": True, "bonus_limit": 1.05, "clip_grad_norm": 0.5}
+POOLED = {
+    "normalize_advantages": True,
+    "scale_rewards": True,
+    "bonus_limit": 1.05,
+    "clip_grad_norm": 0.5,
+    "center_bonus": True,
+}
 CASES = [{"recurrent": False, **POOLED}, {"recurrent": True, "lag_correction": True}]
 
 

@@ -7,7 +7,7 @@ NumWorkers: 32
 RolloutSteps: 64
 BatchSize: 256
 PPOPasses: 2
-LearningRate: 8.0e-4
+LearningRate: 1.0e-3
 DecayLearningRate: true
 ClipGradNorm: 0.5
 PPOClipRange: 0.2
@@ -15,8 +15,8 @@ PPOEntropyCoeff: 0.002
 ExtCoeff: 4
 ExtRewardDiscount: 0.995
 IntCoeffFade: 0.9
-SelfImitation: 0.7
-HiddenSize: 256
+SelfImitation: 0.2
+HiddenSize: 128
 NormalizeImages: true
 NormalizeFeatures: true
 BonusOptions: {convolutions: false}
@@ -24,5 +24,6 @@ BonusSize: 128
 BonusOutputs: 16
 BonusLimit: 20
 BonusScaleMemory: 0.9
+CenterBonus: true
 RNDUpdateProportion: 0.375
 TotalSteps: 2_000_000

@@ -90,6 +90,9 @@ class LearningSettings(BaseModel):
         "ppo a2c",
         ge=1,
     )
+    center_bonus: Bool = key(
+        REWARDS, False, "Subtract each rollout's mean from its scaled intrinsic rewards.", "ppo a2c"
+    )
     clip_rewards: Bool = key(REWARDS, True, "Clip extrinsic rewards to [-1, 1], for learning only.")
     scale_rewards: Bool = key(
         REWARDS,
