@@ -10,16 +10,16 @@ from environments.atari_env import AtariEnv
 from environments.atari_ids import find_rom
 from environments.contract import EnvSettings
 from environments.episodes import PLACE
-from environments.gym_env import Codec, make_gymnasium
+from environments.gym_env import make_gymnasium
 
 
-def make_as_trained(settings: EnvSettings, render_mode: str | None = None) -> tuple[gymnasium.Env, Codec]:
-    """The environment with the run's time limit, and what translates between it and the networks."""
+def make_as_trained(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
+    """The environment with the run's time limit."""
     if rom := find_rom(settings.env_name):
         env: gymnasium.Env = Atari(AtariEnv(rom, settings), render_mode)
     else:
         env = make_gymnasium(settings.env_name, **{"render_mode": render_mode} if render_mode else {})
-    return gymnasium.wrappers.TimeLimit(env, settings.max_steps_per_episode), Codec(env, settings)
+    return gymnasium.wrappers.TimeLimit(env, settings.max_steps_per_episode)
 
 
 class Atari(gymnasium.Env):

@@ -6,11 +6,12 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from environments import montezuma
-from environments.contract import EnvSettings, EnvSpec, Frame, Step
+from environments.contract import EnvSettings, EnvSpec, Frame, Step, UnreadableSnapshot
 from environments.episodes import PLACE, Place
 from environments.shrinking import Shrinker
 from util.errors import BadInput
@@ -84,6 +85,7 @@ class AtariEnv:
             return None
         return {
             "emulator": (self._before_reset or self.ale.cloneState(include_rng=True)).serialize(),
+            "ale-py": ale_py.__version__,
             "then_reset": self._before_reset is not None,
             "noops": self._noops,
             "random": json.dumps(self._random.bit_generator.state),
@@ -91,9 +93,21 @@ class AtariEnv:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        # A snapshot's layout has no version of its own, and another release may misread it in silence.
+        if (writer := state.get("ale-py", ale_py.__version__)) != ale_py.__version__:
+            raise UnreadableSnapshot(
+                f"the snapshots are of ale-py {writer}, and this is {ale_py.__version__}"
+            )
         for _ in range(_SETTLING_FRAMES):  # finish the current frame first: restoreState does not
             self.ale.act(self._actions[0])
-        self.ale.restoreState(ALEState(state["emulator"]))
+        try:
+            self.ale.restoreState(ALEState(state["emulator"]))
+            understood = self.ale.cloneState(include_rng=True).serialize() == state["emulator"]
+        except Exception:  # ALE's own arrive as a bare SystemError, or as a MemoryError
+            understood = False
+        if not understood:
+            self.ale = load_emulator(self._rom)  # it may be half restored
+            raise UnreadableSnapshot(f"ale-py {ale_py.__version__} cannot read the emulators' snapshots")
         self._before_reset, self._noops = None, state.get("noops", 0)
         if state["then_reset"]:
             self._restart(self._noops)

@@ -8,6 +8,7 @@ import numpy as np
 
 # An "image", (C, H, W) uint8, a "vector", (D,) float32, or both. Valid until the next step or reset.
 Frame = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]  # of a frame's parts
 PART_DTYPES = {"image": "uint8", "vector": "float32"}
 
 
@@ -31,12 +32,16 @@ class EnvSettings:
 class EnvSpec:
     """What the trainer must know of an environment before it makes buffers and networks."""
 
-    shapes: dict[str, tuple[int, ...]]
+    shapes: Shapes
     actions: int
     frames_per_step: int
     notes: tuple[str, ...] = ()
     has_positions: bool = False  # the Place in each step's info has a row and a column
     grids: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the start and shape of integer arrays in the vector
+    renders: bool = False  # it has the render mode rgb_array
+    registration: dict[str, str] | None = None  # what a Gymnasium id stands for
+    # Runs of release 0.1 read a small stack of pictures as numbers, and have these shapes.
+    flat_shapes: Shapes | None = None
 
 
 class Step(NamedTuple):
@@ -46,6 +51,10 @@ class Step(NamedTuple):
     truncated: bool
     life_lost: bool = False
     info: Mapping[str, Any] = {}  # for the logs, never for the agent: see environments/episodes.py
+
+
+class UnreadableSnapshot(Exception):
+    """Its message is the cause."""
 
 
 class Environment(Protocol):
@@ -61,6 +70,7 @@ class Environment(Protocol):
     def state_dict(self) -> dict[str, Any] | None:
         """Builtins from which `load_state_dict` continues exactly, or None where that cannot be done."""
 
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """After an UnreadableSnapshot, the environment needs a reset."""
 
     def close(self) -> None: ...

@@ -1,60 +1,83 @@
 """Any Gymnasium environment with discrete actions, behind our contract."""
 
 import copy
+import dataclasses
 import difflib
-import math
 import os
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from environments import atari_ids
-from environments.contract import EnvSettings, EnvSpec, Frame, Step
-from environments.observations import ObservationReader
-from environments.user_modules import give_way_for_good, import_user_module, user_folders
+from environments.actions import list_actions
+from environments.contract import EnvSettings, EnvSpec, Frame, Shapes, Step
+from environments.observations import ObservationReader, as_array
+from environments.registration import describe_registration
+from environments.user_modules import import_user_module, user_folders
 from util.errors import BadInput
+from util.seeds import derive_seed
 
-MAX_ACTIONS = 10_000
 _RESET_API = "reset(seed=None, options=None) must return (observation, info), as Gymnasium's API has it"
 _STEP_API = "step() must return (observation, reward, terminated, truncated, info)"
 
 
 class Codec:
-    """Translates an environment's observations into frames, and the policy's choices into its actions."""
+    """Translates an environment's observations into frames, and the policy's choices into its actions.
 
-    def __init__(self, env: gymnasium.Env, settings: EnvSettings) -> None:
-        self._actions = _list_actions(env.action_space)
-        self.frame = read = ObservationReader(
-            env.observation_space, settings.image_height, settings.image_width
+    `shapes` are those of the networks, where there are some already.
+    """
+
+    def __init__(self, env: gymnasium.Env, settings: EnvSettings, shapes: Shapes | None = None) -> None:
+        for name in ("observation_space", "action_space"):
+            if not isinstance(space := getattr(env, name, None), gymnasium.Space):
+                raise BadInput(f"its {name} must be a gymnasium.Space, and is {space!r:.60}")
+        self._actions = list_actions(env.action_space)
+        arguments = (env.observation_space, settings.image_height, settings.image_width)
+        read, flat = ObservationReader(*arguments), None
+        with suppress(BadInput):
+            flat = ObservationReader(*arguments, flat_stacks=True)
+        self.frame = read = flat if flat and flat.shapes == shapes else read
+        self.spec = EnvSpec(
+            read.shapes,
+            len(self._actions),
+            frames_per_step=1,
+            notes=tuple(read.notes),
+            grids=tuple(read.grids),
+            flat_shapes=flat.shapes if flat else None,
         )
-        self.spec = EnvSpec(read.shapes, len(self._actions), 1, tuple(read.notes), grids=tuple(read.grids))
 
     def action(self, index: int) -> Any:
         """A copy, which the environment may change."""
-        return copy.copy(self._actions[index])
+        action = self._actions[index]
+        return action if type(action) is int else copy.deepcopy(action)
 
 
 class GymEnv:
     """It has no snapshots: Gymnasium has no way to take one that works for every environment."""
 
-    def __init__(self, settings: EnvSettings, for_video: bool = False) -> None:
-        if ":" in settings.env_name:
-            give_way_for_good()
-        self._env = make_gymnasium(settings.env_name)
-        if for_video and "rgb_array" in self._env.metadata.get("render_modes", ()):
-            for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
-                os.environ.setdefault(driver, "dummy")
-            self._env.close()
-            self._env = make_gymnasium(settings.env_name, render_mode="rgb_array")
+    def __init__(self, settings: EnvSettings, shapes: Shapes | None = None, renders: bool = False) -> None:
+        for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if renders else ():
+            os.environ.setdefault(driver, "dummy")
+        self._env = env = make_gymnasium(settings.env_name, **{"render_mode": "rgb_array"} if renders else {})
         self._frame: Frame = {}
-        self._codec = Codec(self._env, settings)
-        self.spec = self._codec.spec
+        try:
+            self._codec = Codec(env, settings, shapes)
+        except BadInput:
+            env.close()
+            raise
+        self.spec = dataclasses.replace(
+            self._codec.spec,
+            renders="rgb_array" in env.metadata.get("render_modes", ()),
+            registration=describe_registration(env),
+        )
 
     def reset(self, seed: int | None = None) -> Frame:
+        if seed is not None:  # an opponent or a noisy sensor often samples from these
+            for name in ("action_space", "observation_space"):
+                getattr(self._env, name).seed(derive_seed(seed, name))
         try:
             result = self._env.reset(seed=seed)
         except TypeError as error:
@@ -72,16 +95,15 @@ class GymEnv:
             if "(expected 5, got 4)" in str(error):  # Gymnasium's TimeLimit unpacks the result before us
                 raise BadInput(_STEP_API) from error
             raise
-        if len(result) != 5:
+        if not isinstance(result, tuple | list) or len(result) != 5:
             raise BadInput(_STEP_API)
         observation, reward, terminated, truncated, info = result
-        reward = reward if isinstance(reward, int | float) else np.asarray(reward).item()
         self._frame = self._codec.frame(observation)
         return Step(
             self._frame,
-            float(reward),
-            bool(terminated),
-            bool(truncated),
+            one_number(reward, "reward"),
+            terminated is not None and bool(one_number(terminated, "terminated")),
+            truncated is not None and bool(one_number(truncated, "truncated")),
             info=info if isinstance(info, dict) else {},
         )
 
@@ -111,6 +133,15 @@ class GymEnv:
         self._env.close()
 
 
+def one_number(value: Any, name: str) -> float:
+    """What `step` returned as `name`: a number of any library, or an array or a list of one."""
+    with suppress(TypeError, ValueError, OverflowError):
+        number = value if isinstance(value, int | float) else as_array(value).item()
+        if not isinstance(number, str | bytes):
+            return float(number)
+    raise BadInput(f"step() returned {value!r:.60} as its {name}, which must be one number")
+
+
 def make_gymnasium(env_name: str, **options: Any) -> gymnasium.Env:
     module, _, env_id = env_name.rpartition(":")
     try:
@@ -120,6 +151,11 @@ def make_gymnasium(env_name: str, **options: Any) -> gymnasium.Env:
             # The checker only warns, and only at first; ObservationReader checks every step.
             return gymnasium.make(env_id, disable_env_checker=True, **options)
     except gymnasium.error.UnregisteredEnv as error:
+        if "-ram" in env_id and (rom := atari_ids.find_rom(env_id.replace("-ram", ""))):
+            raise BadInput(
+                f"this id asks for the game's RAM, and Atari games are played from pixels here. Use "
+                f"{atari_ids.usual_id(rom)}, or register your own id with obs_type='ram'"
+            ) from error
         known = [name for name in gymnasium.registry if not atari_ids.find_rom(name)]
         known += [
             atari_ids.usual_id(rom).removesuffix("NoFrameskip-v4") for rom in atari_ids.games().values()
@@ -136,22 +172,10 @@ def make_gymnasium(env_name: str, **options: Any) -> gymnasium.Env:
     except TypeError as error:
         if "gymnasium.Env" in str(error):  # its class is of the old Gym, or of neither
             raise BadInput(str(error)) from error
+        if wrong := re.search(
+            r"\S+\(\) (missing \d+ required|got an unexpected).*?(?= was raised|$)", str(error)
+        ):
+            raise BadInput(
+                f"{wrong[0]}. Its arguments are set by gymnasium.register(..., kwargs={{...}})"
+            ) from error
         raise
-
-
-def _list_actions(space: spaces.Space) -> list[Any]:
-    """Every action that `space` allows; the policy chooses an index into them."""
-    if isinstance(space, spaces.Discrete):
-        counts, starts = [int(space.n)], space.start
-    elif isinstance(space, spaces.MultiDiscrete):
-        counts, starts = space.nvec.ravel().tolist(), space.start
-    elif isinstance(space, spaces.MultiBinary):
-        counts, starts = [2] * math.prod(space.shape), np.zeros(space.shape, space.dtype)
-    else:
-        kind = "continuous" if isinstance(space, spaces.Box) else "of an unsupported kind"
-        raise BadInput(f"its actions are {kind} ({space}), and only discrete actions are supported")
-    if math.prod(counts) > MAX_ACTIONS:
-        raise BadInput(f"{space} has {math.prod(counts):,} different actions; the limit is {MAX_ACTIONS:,}")
-    if isinstance(space, spaces.Discrete):
-        return [int(starts) + index for index in range(counts[0])]
-    return [starts + np.array(choice, space.dtype).reshape(starts.shape) for choice in np.ndindex(*counts)]

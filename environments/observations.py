@@ -19,15 +19,22 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class ObservationReader:
-    """Checks observations against their declared space and converts them."""
+    """Checks observations against their declared space and converts them.
 
-    def __init__(self, space: spaces.Space, height: int, width: int) -> None:
+    With `flat_stacks`, a stack of pictures with channels is read as numbers: see EnvSpec.flat_shapes.
+    """
+
+    def __init__(self, space: spaces.Space, height: int, width: int, flat_stacks: bool = False) -> None:
         self._pictures: list[_Picture] = []
         self._numbers: list[_Numbers | _Choices] = []
         self.notes: list[str] = []
         self.grids: list[tuple[int, tuple[int, ...]]] = []
         for path, leaf in _leaves(space, ()):
-            if isinstance(leaf, spaces.Box) and _is_picture(leaf):
+            if (
+                isinstance(leaf, spaces.Box)
+                and _is_picture(leaf)
+                and not (flat_stacks and leaf.low.ndim == 4)
+            ):
                 self._pictures.append(_Picture(path, leaf, height, width))
                 if leaf.dtype.kind == "f":
                     self.notes.append(
@@ -83,12 +90,24 @@ def _name(path: tuple) -> str:
 
 
 def _is_picture(box: spaces.Box) -> bool:
-    """Large enough for the convolutions, and within bounds that a byte resolves."""
-    if len(box.shape) not in (2, 3):
+    """Large enough for the convolutions, and within bounds that a byte resolves. A fourth axis is a stack."""
+    if len(box.shape) not in (2, 3, 4):
         return False
-    short, long = sorted(box.shape)[-2:]
+    if len(box.shape) == 4 and _channels(box) > MAX_CHANNELS and box.low.size <= MAX_VECTOR_SIZE:
+        return False
+    short, long = sorted(box.shape[-3:])[-2:]
     large = short >= SMALLEST_PICTURE or (short >= 8 and short * long > 64 * 64)
     return large and float(box.high.max()) - float(box.low.min()) <= 255
+
+
+def _channels(box: spaces.Box) -> int:
+    """Of a picture. They are on the shorter of its outer axes."""
+    return 1 if len(box.shape) == 2 else min(box.shape[-3], box.shape[-1]) * math.prod(box.shape[:-3])
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Also of a torch tensor that requires a gradient or lies on a GPU."""
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
 class _Leaf:
@@ -104,7 +123,7 @@ class _Leaf:
         except (KeyError, IndexError, TypeError):
             raise self.broken("is missing") from None
         try:
-            array = np.asarray(observation)
+            array = as_array(observation)
         except ValueError:
             raise self.broken("is not a regular array") from None
         if array.dtype.kind not in "biuf":
@@ -173,8 +192,8 @@ class _Picture(_Leaf):
     def __init__(self, path: tuple, box: spaces.Box, height: int, width: int) -> None:
         super().__init__(path, box)
         self._size, self._low, self._high = (width, height), float(box.low.min()), float(box.high.max())
-        self._channels_last = len(box.shape) == 3 and box.shape[2] <= box.shape[0]
-        self.channels = 1 if len(box.shape) == 2 else box.shape[2 if self._channels_last else 0]
+        self._channels_last = len(box.shape) > 2 and box.shape[-1] <= box.shape[-3]
+        self.channels = _channels(box)
 
     def __call__(self, observation: Any) -> list[np.ndarray]:
         array = self.finite(self.read(observation))
@@ -183,5 +202,6 @@ class _Picture(_Leaf):
             if max(self._low - low, high - self._high) > span / 510:  # more than rounding hides
                 raise self.broken(f"spans {low:g} to {high:g}")
             array = np.rint((array - self._low) * (255 / span)).clip(0, 255).astype(np.uint8)
-        planes = np.moveaxis(array, 2, 0) if self._channels_last else array.reshape(-1, *array.shape[-2:])
+        array = np.moveaxis(array, -1, -3) if self._channels_last else array
+        planes = array.reshape(-1, *array.shape[-2:])
         return [cv2.resize(np.ascontiguousarray(p), self._size, interpolation=cv2.INTER_AREA) for p in planes]

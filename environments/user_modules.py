@@ -39,11 +39,11 @@ def import_user_module(name: str) -> Any:
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise BadInput(f"importing {name} failed: {describe_error(error)}") from error
 
 
-def describe_error(error: Exception) -> str:
+def describe_error(error: BaseException) -> str:
     """On one line, with the innermost place that is neither ours nor a library's."""
     libraries = (*_LIBRARIES, "<", *(f"{ROOT / name}/" for name in ("rnd", *GENERIC_NAMES)))
     frames = [

@@ -7,28 +7,54 @@ ends it. Its messages are builtins only: see environments/user_modules.py.
 import copy
 import dataclasses
 import math
+import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import cv2
+import numpy as np
 
 from environments.atari_env import AtariEnv
 from environments.atari_ids import find_rom
-from environments.contract import PART_DTYPES, Environment, EnvSettings, Frame
+from environments.contract import PART_DTYPES, Environment, EnvSettings, Frame, Shapes, UnreadableSnapshot
 from environments.episodes import PLACE, add_step, finish, new_episode
 from environments.gym_env import GymEnv
 from environments.recording import Recorded, Shot
+from environments.user_modules import describe_error, give_way_for_good, import_user_module, user_folders
 from util.child import Heartbeat
+from util.console import warn
 from util.errors import BadInput, RunFailed
 from util.machine import resident_bytes
 from util.seeds import derive_seed
 from util.shared import SharedArrays
 
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
-def make_environment(settings: EnvSettings, for_video: bool = False) -> Environment:
+
+def make_environment(
+    settings: EnvSettings, shapes: Shapes | None = None, renders: bool = False
+) -> Environment:
     rom = find_rom(settings.env_name)
-    return AtariEnv(rom, settings) if rom else GymEnv(settings, for_video)
+    return AtariEnv(rom, settings) if rom else GymEnv(settings, shapes, renders)
+
+
+def _import_its_module(settings: EnvSettings) -> None:
+    """Ahead of the first environment, so that the generators of the libraries that it imports get a seed."""
+    _seed_global_generators(derive_seed(settings.seed, "import"))
+    if (module := settings.env_name.rpartition(":")[0]) and not find_rom(settings.env_name):
+        give_way_for_good()
+        with user_folders():
+            import_user_module(module)
+
+
+def _seed_global_generators(seed: int) -> None:
+    """Many environments draw from these, and not from their own `np_random`."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
 
 
 @contextmanager
@@ -38,9 +64,18 @@ def _blaming(name: Callable[[], str]) -> Iterator[None]:
         yield
     except (BadInput, RunFailed) as error:
         raise type(error)(f"{name()}: {error}") from error
+    except SystemExit as error:
+        raise RunFailed(f"{name()} tried to end the process, by {describe_error(error)}") from error
     except Exception as error:
         error.add_note(f"in {name()}")
         raise
+
+
+def _close(environment: Environment, name: str) -> None:
+    try:
+        environment.close()
+    except (Exception, SystemExit) as error:
+        warn(f"closing {name} failed: {describe_error(error)}")
 
 
 class Probe:
@@ -51,20 +86,26 @@ class Probe:
 
     def describe(self) -> tuple[dict[str, Any], int]:
         """The fields of the EnvSpec, and the bytes that the process takes with one environment in it."""
-        with (
-            _blaming(lambda: f"EnvName {self._settings.env_name}"),
-            closing(make_environment(self._settings)) as environment,
-        ):
-            environment.reset(seed=0)
-            environment.step(0)
-            return dataclasses.asdict(environment.spec), resident_bytes()
+        name = f"EnvName {self._settings.env_name}"
+        with _blaming(lambda: name):
+            _import_its_module(self._settings)
+            environment = make_environment(self._settings)
+            try:
+                environment.reset(seed=0)
+                environment.step(0)
+                return dataclasses.asdict(environment.spec), resident_bytes()
+            finally:
+                _close(environment, name)
 
     def close(self) -> None:
         """Nothing outlives `describe`."""
 
 
 class Worker:
-    """`indices` are columns of the slots, whose column 0 is the run's environment number `first`."""
+    """`indices` are columns of the slots, whose column 0 is the run's environment number `first`.
+
+    With `video`, it keeps shots of the first episode of environment 0, which `renders` if it can.
+    """
 
     def __init__(
         self,
@@ -73,15 +114,29 @@ class Worker:
         first: int,
         indices: range,
         slots: Sequence[SharedArrays],
+        video: bool = False,
+        renders: bool = False,
     ) -> None:
         cv2.setNumThreads(0)
         self._heartbeat, self._settings, self._first, self._slots = heartbeat, settings, first, slots
         self._environments: dict[int, Environment] = {}
         self._episodes = {index: new_episode() for index in indices}
         self._shots: list[Shot] = []
-        for index in indices:
-            self._environments[index] = make_environment(settings)
-            heartbeat()
+        shapes, index = (
+            {name: slots[0][name].shape[2:] for name in PART_DTYPES if name in slots[0]},
+            indices[0],
+        )
+        with _blaming(lambda: self._name(index)), ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            _import_its_module(settings)
+            for index in indices:
+                _seed_global_generators(derive_seed(settings.seed, "construction", first + index))
+                environment = make_environment(settings, shapes, renders and index == 0)
+                self._environments[index] = (
+                    Recorded(environment, self._shots) if video and index == 0 else environment
+                )
+                heartbeat()
+            on_failure.pop_all()
 
     def reset(self, slot: int, purpose: str) -> None:
         """Begin new episodes, seeded by `purpose`, at the slot's state 0."""
@@ -90,6 +145,7 @@ class Worker:
             for index, environment in self._environments.items():
                 self._episodes[index] = new_episode()
                 seed = derive_seed(self._settings.seed, purpose, self._first + index)
+                _seed_global_generators(derive_seed(seed, "global generators"))
                 write(index, environment.reset(seed), 0)
                 self._heartbeat()
 
@@ -112,7 +168,8 @@ class Worker:
                 # A lost life is terminal for learning only.
                 terminal = outcome.terminated or (outcome.life_lost and self._settings.terminal_on_life_loss)
                 frame, truncated = outcome.frame, out_of_time and not terminal
-                rewards[index], terminations[index], truncations[index] = outcome.reward, terminal, truncated
+                rewards[index] = max(-_LARGEST_REWARD, min(outcome.reward, _LARGEST_REWARD))
+                terminations[index], truncations[index] = terminal, truncated
                 if truncated:
                     for name, part in frame.items():
                         finals = arrays[f"final_{name}"]
@@ -128,13 +185,8 @@ class Worker:
     def retire(self, indices: list[int]) -> None:
         """Stop playing these environments, for good."""
         for index in self._environments.keys() & indices:
-            self._environments.pop(index).close()
-
-    def record(self) -> None:
-        """Keep shots of the next episode of environment 0, if this worker has it."""
-        if 0 in self._environments:
-            self._environments[0].close()
-            self._environments[0] = Recorded(make_environment(self._settings, for_video=True), self._shots)
+            self._heartbeat()
+            _close(self._environments.pop(index), self._name(index))
 
     def take_shots(self) -> list[Shot]:
         shots = self._shots.copy()
@@ -149,14 +201,18 @@ class Worker:
             for index, snapshot in snapshots.items()
         ]
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
+    def load_state_dict(self, states: list[dict[str, Any]]) -> str | None:
+        """Returns the cause if that could not be done. The environments then need a reset."""
         for (index, environment), state in zip(self._environments.items(), states, strict=True):
-            environment.load_state_dict(state["environment"])
+            try:
+                environment.load_state_dict(state["environment"])
+            except UnreadableSnapshot as error:
+                return str(error)
             self._episodes[index] = copy.deepcopy(state["episode"])
+        return None
 
     def close(self) -> None:
-        for environment in self._environments.values():
-            environment.close()
+        self.retire(list(self._environments))
 
     def _name(self, index: int) -> str:
         return f"environment {self._first + index} ({self._settings.env_name})"

@@ -3,6 +3,7 @@
 `rnd.train` relays its output, errors and interrupts. Its other end is `training/commands/launched.py`.
 """
 
+import fcntl
 import json
 import numbers
 import os
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,8 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any] | None = None, **ov
     """
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise ValueError(f"config must be a preset's name, a path or a mapping, not {config!r}")
-    with tempfile.TemporaryFile("w+") as answer:
+    # Above the standard streams' numbers, one of which is free if the caller was started without it.
+    with tempfile.TemporaryFile() as file, os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)) as answer:
         request = {"config": config, "overrides": overrides, "path": sys.path, "answer": answer.fileno()}
         status = _run(json.dumps(request, default=_plain), answer.fileno())
         answer.seek(0)
@@ -94,13 +97,14 @@ def _python_path() -> str:
 
 
 def _run(request: str, answer_descriptor: int) -> int:
+    on_terminal = sys.stdout is not None and sys.stdout.isatty()
     with subprocess.Popen(
         [sys.executable, "-P", "-m", "training", "launched"],
         env={**os.environ, "PYTHONPATH": _python_path(), "PYTHONIOENCODING": "utf-8"},
         stdin=subprocess.PIPE,
         # A notebook shows only what passes through sys.stdout; a terminal gets the progress bar.
-        stdout=None if sys.stdout.isatty() else subprocess.PIPE,
-        stderr=None if sys.stdout.isatty() else subprocess.STDOUT,
+        stdout=None if on_terminal else subprocess.PIPE,
+        stderr=None if on_terminal else subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
         pass_fds=[answer_descriptor],
@@ -112,7 +116,8 @@ def _run(request: str, answer_descriptor: int) -> int:
         while True:
             try:
                 for line in process.stdout or ():
-                    print(line, end="", flush=True)
+                    with suppress(OSError):  # nobody reads it any more
+                        print(line, end="", flush=True)
                 process.wait()
                 break
             except KeyboardInterrupt:

@@ -13,7 +13,7 @@ import psutil
 import torch
 
 from training.runs.supervisor import train as supervise
-from training.settings import Request
+from training.settings import Request, read_settings
 from util.config.layers import entries_of
 from util.config.schema import Config
 from util.signals import StopFlag
@@ -79,6 +79,11 @@ def train(settings, preset=None, stop=None, **changes):
     """Run without child processes, and return the run folder."""
     entries = entries_of({"in_process": True, **settings, **changes}, "the test")
     return supervise(Request.read(preset, entries), stop or StopFlag())
+
+
+def train_by_file(path, **changes):
+    entries = entries_of({"in_process": True, **changes}, "the test")
+    return supervise(Request.read(None, read_settings(Path(path)), entries), StopFlag())
 
 
 def flags(settings, **changes):
@@ -164,6 +169,21 @@ def newest(folder):
 
 def load(path):
     return torch.load(path, weights_only=True)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def rewrite(path, change):
+    """Have `change` edit the checkpoint in that file."""
+    change(checkpoint := load(path))
+    torch.save(checkpoint, path)
+
+
+def as_released(checkpoint):
+    for field in ("versions", "registration", "envs_per_process"):
+        del checkpoint[field]
 
 
 def saved_update():

@@ -38,7 +38,7 @@ class Runner(Protocol):
 
     def state_dict(self) -> dict[str, Any]: ...
 
-    def load_state_dict(self, state: dict[str, Any], update: int) -> None: ...
+    def load_state_dict(self, state: dict[str, Any], update: int) -> str | None: ...
 
 
 class ParallelEnvironmentRunner:
@@ -130,21 +130,27 @@ class ParallelEnvironmentRunner:
             "weights": self._weights if self._config.policy_lag else None,
         }
 
-    def load_state_dict(self, state: dict[str, Any], update: int) -> None:
-        """Continue after `update`, exactly where that can be. `state` is of all the run's environments."""
+    def load_state_dict(self, state: dict[str, Any], update: int) -> str | None:
+        """Continue after `update`. `state` is of all the run's environments.
+
+        Where that cannot be done exactly, it begins new episodes and returns the cause.
+        """
         self.refresh_weights(state["weights"] if self._config.policy_lag else None)
-        snapshots = state["environments"]
-        if len(snapshots) == self._config.num_workers and all(snapshots):
-            self._pool.load_state_dict(snapshots[self._columns])
+        cause: str | None
+        if not all(snapshots := state["environments"]):
+            cause = f"{self._config.env_name} has no snapshots"
+        elif len(snapshots) != self._config.num_workers:
+            cause = "NumWorkers changed"
+        else:
+            cause = self._pool.load_state_dict(snapshots[self._columns])
+        if cause:
+            self.reset(f"episodes after update {update}")
+        else:
             self._lead = {
                 name: state["lead"][_CHECKPOINT_KEYS.get(name, name)].numpy()[:, self._columns]
                 for name in self._lead_rows
             }
-            return
-        cause = "NumWorkers changed" if all(snapshots) else f"{self._config.env_name} has no snapshots"
-        if self._columns.start == 0:
-            note(f"{cause}, so the episodes in progress restart and this resume is not exact")
-        self.reset(f"episodes after update {update}")
+        return cause
 
     def _begin(self) -> tuple[int, SharedArrays]:
         arrays = self._slots[self._slot]
@@ -167,6 +173,11 @@ def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:
         "environments": [snapshot for state in states for snapshot in state["environments"]],
         "lead": {name: torch.cat([state["lead"][name] for state in states], dim=1) for name in first["lead"]},
     }
+
+
+def resume(runner: Runner, state: dict[str, Any], update: int) -> None:
+    if cause := runner.load_state_dict(state, update):
+        note(f"{cause}, so the episodes in progress restart and this resume is not exact")
 
 
 def warm_up(config: Config, spec: EnvSpec, runner: Runner, learn: Callable[[int, int], object]) -> None:

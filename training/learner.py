@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,6 +35,7 @@ from util.seeds import derive_seed
 from util.shared import SharedArrays
 from util.signals import StopFlag
 
+_HUGE_REWARD = 1e9  # the square of its gradient comes near the largest float32
 _INTRINSIC_METRICS = ("loss/value_int", "value/explained_variance_int", "value/mean_int")
 
 
@@ -130,7 +132,7 @@ class Learner:
             raise
         except ConnectionError as error:
             raise lost_contact(error) from error
-        metrics = checked_metrics(metrics, self._config, update)
+        metrics = checked_metrics(metrics, self._slots[slot]["rewards"], self._config, update)
         for device in self._devices.values():
             metrics |= device.metrics()
         return metrics | schedule.metrics() | {"time/learning_seconds": time.perf_counter() - began}
@@ -185,13 +187,18 @@ class RemoteActor:
         self._learner.call(Learner.value_final_frames, slot, step)
 
 
-def checked_metrics(metrics: dict[str, float], config: Config, update: int) -> dict[str, float]:
+def checked_metrics(
+    metrics: dict[str, float], rewards: np.ndarray, config: Config, update: int
+) -> dict[str, float]:
     """An update's metrics, less the intrinsic stream's where there is no bonus. All must be finite."""
     unused = _INTRINSIC_METRICS if config.bonus == "none" else ()
     metrics = {name: value for name, value in metrics.items() if name not in unused}
     if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+        advice = "a lower LearningRate, ClipGradNorm or ScaleRewards may help"
+        if (largest := np.abs(rewards).max()) > _HUGE_REWARD and not config.clip_rewards:
+            advice = f"{config.env_name} gave a reward of size {largest:.2g} or more: set ClipRewards"
         raise RunFailed(
             f"update {update} gave NaN or infinity in {', '.join(broken)}. The last good checkpoint is "
-            "kept; a lower LearningRate, ClipGradNorm or ScaleRewards may help"
+            f"kept; {advice}"
         )
     return metrics

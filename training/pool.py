@@ -16,8 +16,9 @@ def probe_environment(config: Config) -> tuple[EnvSpec, int]:
     """Try the environment in a child. Returns its spec, and the bytes of a worker that holds one."""
     with Children(config.in_process, config.hang_seconds) as children:
         probe = children.start("probe", Probe, config.section(EnvSettings))
-        probe.reply()
-        fields, worker_bytes = probe.call(Probe.describe)
+        group = ChildGroup([probe], config.env_name, StopFlag(), stoppable=False)
+        group.replies()
+        ((fields, worker_bytes),) = group.call(Probe.describe)
     return EnvSpec(**fields), worker_bytes
 
 
@@ -38,14 +39,16 @@ class WorkerPool(ChildGroup[Worker]):
         processes: int,
         slots: Sequence[SharedArrays],
         stop: StopFlag,
+        video: bool = False,
+        renders: bool = False,
     ) -> None:
         self.envs, self._slices = envs, split_evenly(len(envs), processes)
         settings = config.section(EnvSettings)
         workers = [
-            children.start(f"worker {number}", Worker, settings, envs.start, own, slots)
+            children.start(f"worker {number}", Worker, settings, envs.start, own, slots, video, renders)
             for number, own in enumerate(self._slices)
         ]
-        super().__init__(workers, stop, stoppable=True)
+        super().__init__(workers, config.env_name, stop, stoppable=True)
 
     def step(self, slot: int, step: int) -> list[dict[str, Any]]:
         """Returns the episodes that the step ended."""
@@ -54,7 +57,8 @@ class WorkerPool(ChildGroup[Worker]):
     def state_dict(self) -> list[dict[str, Any] | None]:
         return [snapshot for snapshots in self.call(Worker.state_dict) for snapshot in snapshots]
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
+    def load_state_dict(self, states: list[dict[str, Any]]) -> str | None:
+        """Returns the cause if that could not be done."""
         for worker, own in zip(self.members, self._slices, strict=True):
             worker.request(Worker.load_state_dict, states[own.start : own.stop])
-        self.replies()
+        return next(filter(None, self.replies()), None)

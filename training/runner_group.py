@@ -56,10 +56,10 @@ class RunnerGroup(ChildGroup[Process], Generic[Process]):
     """The main process's end, which a loop takes for one Runner."""
 
     def __init__(
-        self, members: Sequence[Child[Process]], stop: StopFlag, model: SharedModel, lag: int
+        self, members: Sequence[Child[Process]], config: Config, stop: StopFlag, model: SharedModel
     ) -> None:
-        super().__init__(members, stop, stoppable=False)
-        self._model, self._lag, self._weights = model, lag, model.weights.clone()
+        super().__init__(members, config.env_name, stop, stoppable=False)
+        self._model, self._lag, self._weights = model, config.policy_lag, model.weights.clone()
 
     def refresh_weights(self) -> None:
         self._weights = self._model.weights.clone()
@@ -75,7 +75,8 @@ class RunnerGroup(ChildGroup[Process], Generic[Process]):
         return slot
 
     def collect(self, update: int) -> tuple[int, EpisodeLog]:
-        replies = ChildGroup(self.members, self._stop, stoppable=True).call(RunnerProcess.play, update)
+        stoppable = ChildGroup(self.members, self.env_name, self._stop, stoppable=True)
+        replies = stoppable.call(RunnerProcess.play, update)
         return replies[0][0], EpisodeLog.join([EpisodeLog.from_builtins(log) for _, log in replies])
 
     def state_dict(self) -> dict[str, Any]:
@@ -83,8 +84,9 @@ class RunnerGroup(ChildGroup[Process], Generic[Process]):
             "weights": self._weights if self._lag else None
         }
 
-    def load_state_dict(self, state: dict[str, Any], update: int) -> None:
-        self.call(RunnerProcess.load_state_dict, state | {"weights": None}, update)
+    def load_state_dict(self, state: dict[str, Any], update: int) -> str | None:
+        causes = self.call(RunnerProcess.load_state_dict, state | {"weights": None}, update)
         older = state["weights"] if self._lag else None
         self._weights = self._model.weights.clone() if older is None else older
         self.call(RunnerProcess.refresh_weights, self._weights)
+        return next(filter(None, causes), None)

@@ -12,6 +12,7 @@ from util.config.layers import Entry, Layer, combine, entries_of, read_layer
 from util.config.schema import DEVICES, Config, key_of, names_in, users_of
 from util.console import note
 from util.errors import BadInput
+from util.run_folder import CONFIG, is_run_folder
 
 _FOLDER = Path(__file__).parent / "presets"
 PRESETS = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
@@ -61,24 +62,26 @@ class Request:
         if not config.ext_coeff and config.self_imitation:
             note("SelfImitation is left out: it would learn from the game's rewards, and ExtCoeff is 0")
             config = config.replace(self_imitation=0)
-        for name, need in _idle_settings(config).items():
-            if name in self.flags:
-                note(f"{key_of(name)} has no effect without {need}")
         return _round_batch_size(config) if config.uses("ppo_passes") else config
 
 
-def _idle_settings(config: Config) -> dict[str, str]:
-    """The settings that another one switches off, each with what it needs."""
-    by_epsilon = config.exploration == "epsilon"
-    needs = [
-        (config.bonus != "none", "a Bonus", ["bonus_options"]),
-        (config.recurrent, "Recurrent", ["recurrent_cell"]),
-        (config.policy_lag, "PolicyLag 1", ["lag_correction"]),
-        (config.use_sticky_action, "UseStickyAction", ["sticky_action_prob"]),
-        (by_epsilon, "Exploration epsilon", ["epsilon_start", "epsilon_end", "epsilon_steps"]),
-        (not by_epsilon, "Exploration td or variance", ["sigma_coeff"]),
-    ]
-    return {name: need for is_met, need, names in needs if not is_met for name in names}
+def read_settings(path: Path) -> list[Entry]:
+    """A settings file. A run's own means the folder that it lies in, wherever that was moved or copied."""
+    entries, folder = read_file(path), path.absolute().parent
+    if path.name != CONFIG or not is_run_folder(folder):
+        return entries
+    by_key = {entry.key: entry for entry in entries}
+    if "RunDir" not in by_key or (old := Path(by_key["RunDir"].value)).resolve() == folder.resolve():
+        return entries
+    note(f"{path} belongs to the run in {folder}, so that is trained and not {old}; --run-dir names another")
+    changes: dict[str, Path | None] = {"RunDir": folder}
+    for key in by_key.keys() & {"SavePath", "XLACacheDir"}:
+        if (there := Path(by_key[key].value)).is_relative_to(old):
+            changes[key] = folder / there.relative_to(old)
+        elif key == "SavePath" and there.is_absolute() and is_run_folder(old):
+            note(f"this copy leaves SavePath {there} to its original")
+            changes[key] = None
+    return [entry._replace(value=changes.get(entry.key, entry.value)) for entry in entries]
 
 
 def _algorithm_layers(algorithm: str, preset: str) -> list[Layer]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from training.actor import Actor
 from training.buffers import SharedModel
-from training.env_runner import ParallelEnvironmentRunner, Runner, join_states, warm_up
+from training.env_runner import ParallelEnvironmentRunner, Runner, join_states, resume, warm_up
 from training.evaluation.background import BackgroundEvaluation
 from training.learner import Learner, RemoteActor
 from training.networks import build_policy
@@ -39,7 +39,7 @@ def run_rnd_trainer(run: Run) -> None:
         runner, (_, _, model, learner) = _start(run, children)
         if state := run.take_saved_state():
             learner.call(Learner.load_state_dict, state.pop("learner"), run.bulk_file)
-            runner.load_state_dict(state.pop("runner"), run.progress.update)
+            resume(runner, state.pop("runner"), run.progress.update)
         else:
             warm_up(
                 run.config, run.spec, runner, lambda slot, steps: learner.call(Learner.warm_up, slot, steps)

@@ -14,7 +14,7 @@ import torch
 
 from util.console import warn
 from util.errors import BadInput, RunFailed
-from util.files import set_aside, write_atomically
+from util.files import delete, set_aside, write_atomically
 
 FORMAT, VERSION = "rnd-ppo checkpoint", 1
 Checkpoint = dict[str, Any]  # docs/run-folder.md lists its fields
@@ -125,9 +125,9 @@ class CheckpointFolder:
         write_atomically(self.path / f"update-{update:09d}.pt", content)
         for path in self.newest_first()[keep:]:
             if spare is None or path.resolve() != spare.resolve():
-                path.unlink()
+                delete(path)
         for path in set(self.path.glob("update-*.replay")) - {self.bulk(update)}:
-            path.unlink()
+            delete(path)
 
 
 def non_finite(tree: Any, place: str) -> Iterator[str]:

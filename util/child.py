@@ -23,12 +23,14 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from util.console import escape_unencodable
+from util import descendants
+from util.console import prepare_streams, warn
 from util.errors import BadInput, ChildLost, RunFailed, Stopped
 from util.signals import STOP_SIGNALS, StopFlag
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
+CLOSE_SECONDS = 30.0  # the longest silence of a server that is closing
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _ERRORS = {error.__name__: error for error in (BadInput, ChildLost, RunFailed, Stopped)}
 Heartbeat = Callable[[], None]
@@ -39,6 +41,8 @@ Arguments = ParamSpec("Arguments")
 
 class Child(Generic[Server]):
     """A spawned process. Its first reply, to no request, says that the server is built."""
+
+    is_lost = False
 
     def __init__(
         self,
@@ -53,9 +57,10 @@ class Child(Generic[Server]):
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         _set_deadline(self._pipe, hang_seconds)
-        self._beats = context.RawValue("Q", 0)
+        self._beats, self._is_closing = context.RawValue("Q", 0), context.RawValue("b", False)
+        ends = (far_end, self._beats, self._is_closing)
         self._process = context.Process(
-            target=_serve, name=name, args=(name, far_end, self._beats, os.getpid(), server, arguments)
+            target=_serve, name=name, args=(name, *ends, os.getpid(), server, arguments)
         )
         # The child inherits the mask, so that a Ctrl-C to the group cannot hit it before it ignores those.
         resource_tracker.ensure_running()  # starting this helper would reset the mask
@@ -122,13 +127,24 @@ class Child(Generic[Server]):
         self._pipe.close()
 
     def stop(self, grace_seconds: float) -> None:
+        """A server that begins to close within `grace_seconds` gets the time that it needs."""
         self.hang_up()
         self._process.join(grace_seconds)
+        silent_seconds, beats, limit = 0.0, self._beats.value, min(CLOSE_SECONDS, self._hang_seconds)
+        while self._is_closing.value and self._process.is_alive() and silent_seconds < limit:
+            self._heartbeat()
+            self._process.join(_POLL_SECONDS)
+            silent_seconds = silent_seconds + _POLL_SECONDS if beats == self._beats.value else 0.0
+            beats = self._beats.value
+        if silent_seconds >= limit:
+            warn(f"the {self.name} was killed, as a close() took more than {limit:g} s")
         self._process.kill()
         self._process.join()
+        descendants.end_descendants_of(self._process.pid or 0)
         self._process.close()
 
     def _loss(self) -> RunFailed:
+        self.is_lost = True
         self._process.join(_GRACE_SECONDS)
         status = self._process.exitcode
         if status is None:
@@ -220,17 +236,21 @@ class Children:
 class ChildGroup(Generic[Server]):
     """Children that share the environments, and all get the same requests."""
 
-    def __init__(self, members: Sequence[Child[Server]], stop: StopFlag, stoppable: bool) -> None:
+    def __init__(
+        self, members: Sequence[Child[Server]], env_name: str, stop: StopFlag, stoppable: bool
+    ) -> None:
         """If `stoppable`, a stop request ends any wait, and the children are of no more use."""
-        self.members, self._stop, self._stoppable = members, stop, stoppable
+        self.members, self.env_name, self._stop, self._stoppable = members, env_name, stop, stoppable
 
     def replies(self) -> list[Any]:
         try:
             return [child.reply(unless=self._stop if self._stoppable else None) for child in self.members]
-        except RunFailed:
+        except RunFailed as error:
             if self._stoppable:
                 self._stop.check()  # a Ctrl-C reaches an environment's own subprocesses too, and may break it
-            raise
+            if not any(child.is_lost for child in self.members):
+                raise
+            raise type(error)(f"{error}, while it ran {self.env_name}") from None
 
     def call(
         self,
@@ -252,7 +272,13 @@ def _set_deadline(pipe: Connection, seconds: float) -> None:
 
 
 def _serve(
-    name: str, pipe: Connection, beats: Any, parent: int, server: Callable[..., Any], arguments: tuple
+    name: str,
+    pipe: Connection,
+    beats: Any,
+    is_closing: Any,
+    parent: int,
+    server: Callable[..., Any],
+    arguments: tuple,
 ) -> None:
     """The child's whole life. The parent alone decides when to stop, and its death ends the child."""
     for number in STOP_SIGNALS:
@@ -264,7 +290,8 @@ def _serve(
         ctypes.CDLL(None).prctl(_PR_SET_NAME, f"rnd {name}".encode())  # for `top`
     if os.getppid() != parent:
         return
-    escape_unencodable()
+    prepare_streams()
+    descendants.mark_as_child()
 
     def heartbeat() -> None:
         beats.value += 1
@@ -285,5 +312,7 @@ def _serve(
         while built:
             method, inputs, options = pickle.loads(pipe.recv_bytes())
             answer(partial(getattr(built[0], method), *inputs, **options))
+    is_closing.value = True
     for instance in built:
         instance.close()
+    is_closing.value = False  # a thread that an environment left running must not hold up the end

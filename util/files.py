@@ -1,9 +1,11 @@
 """Writing files so that a kill or a full disk loses nothing."""
 
+import errno
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -12,27 +14,30 @@ import filelock
 
 from util.errors import BadInput, RunFailed
 
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
+RETRY_PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds
+_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EISDIR, errno.ENOTDIR)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """After a crash at any moment, `path` holds either all that the block wrote or what it held before."""
+def write_atomically(path: Path, content: bytes | Callable[[BinaryIO], object]) -> None:
+    """After a crash at any moment, `path` holds either all of `content` or what it held before.
+
+    A function that writes the content may be called more than once.
+    """
     path = path.resolve()  # through a link, not over it
     partial = path.with_name(f".{path.name}.partial")
-    try:
+
+    def attempt() -> None:
         with partial.open("wb") as file:
-            yield file
+            file.write(content) if isinstance(content, bytes) else content(file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
-    except OSError as error:
+
+    try:
+        retrying(attempt, path)
+    finally:
         with suppress(OSError):
             partial.unlink()
-        raise RunFailed(f"cannot write {path}: {error.strerror}. What was saved before is whole") from error
     with suppress(OSError):  # network drives may refuse to sync a folder
         folder = os.open(path.parent, os.O_RDONLY)
         try:
@@ -42,14 +47,38 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def append(path: Path, content: bytes, sync: bool = False) -> None:
-    try:
+    start = None
+
+    def attempt() -> None:
+        nonlocal start
         with path.open("ab") as file:
+            if start is None:
+                start = file.tell()
+            else:  # the last attempt may have written a part
+                file.truncate(min(start, file.tell()))
             file.write(content)
             if sync:
                 file.flush()
                 os.fsync(file.fileno())
-    except OSError as error:
-        raise RunFailed(f"cannot write {path}: {error.strerror}. The checkpoints are whole") from error
+
+    retrying(attempt, path)
+
+
+def delete(path: Path) -> None:
+    retrying(lambda: path.unlink(missing_ok=True), path)
+
+
+def retrying(change: Callable[[], object], path: Path) -> None:
+    """Make a change to `path`. A network drive fails now and then, but a full disk stays full."""
+    for pause in (*RETRY_PAUSES, None):
+        try:
+            change()
+            return
+        except OSError as error:
+            if pause is None or error.errno in _LASTING:
+                cause = error.strerror or error
+                raise RunFailed(f"cannot write {path}: {cause}. What was saved before is whole") from error
+            time.sleep(pause)
 
 
 @contextmanager

@@ -3,44 +3,31 @@
 No file stays open between writes, since a synced folder such as Google Drive may upload only closed files.
 """
 
+import heapq
 import json
-import struct
-import time
+import os
 import zlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
+from util.board import Board, Scalars
+from util.console import warn
+from util.files import append, retrying, set_aside, write_atomically
+from util.run_folder import EPISODES, EVALUATIONS, METRICS
 
-from util.console import note, warn
-from util.files import append, set_aside, write_atomically
-
-METRICS, EPISODES = RECORDS = ("metrics.jsonl", "episodes.jsonl")
-EVALUATIONS = "evaluations.jsonl"
+Line = dict[str, Any]
 Position = dict[str, int]  # the "bytes" of a record so far, and their "crc32"
 
 
 class Record:
-    """A JSONL file, continued from `position`. Lines after that were never committed, and go."""
+    """A JSONL file, continued from where it ends."""
 
-    def __init__(self, path: Path, position: Position | None) -> None:
-        self._bytes, self._crc32 = (position["bytes"], position["crc32"]) if position else (0, 0)
-        if self._bytes and not (path.exists() and path.stat().st_size):
-            note(f"the checkpoint came without its {path.name}, which starts empty")
-            self._bytes = self._crc32 = 0
-        elif self._bytes and _checksum(path, self._bytes) != self._crc32:
-            warn(f"{path} is not the log of this checkpoint; it is kept as {set_aside(path, 'kept').name}")
-            self._bytes = self._crc32 = 0
-        self._path = path
-        with path.open("ab") as file:
-            file.truncate(self._bytes)
+    def __init__(self, path: Path, position: Position) -> None:
+        self._path, self._bytes, self._crc32 = path, position["bytes"], position["crc32"]
 
     def append(self, lines: Iterable[Mapping[str, Any]]) -> None:
-        content = "".join(json.dumps(line) + "\n" for line in lines).encode()
+        content = b"".join(map(_encode, lines))
         append(self._path, content)
         self._bytes, self._crc32 = self._bytes + len(content), zlib.crc32(content, self._crc32)
 
@@ -49,38 +36,31 @@ class Record:
         return {"bytes": self._bytes, "crc32": self._crc32}
 
 
-class Board:
-    """Scalars for TensorBoard, against agent steps.
-
-    It writes records itself, because SummaryWriter queues events for a thread: a kill would lose some
-    that a checkpoint counts as written.
-    """
-
-    def __init__(self, folder: Path, agent_steps: int) -> None:
-        folder.mkdir(exist_ok=True)
-        # TensorBoard reads files in the order of their names, which a count keeps right under any clock.
-        count = len(list(folder.glob("events.out.tfevents.*")))
-        self._path = folder / f"events.out.tfevents.{count:06d}.{int(time.time())}"
-        self._write(file_version="brain.Event:2")
-        # The purge step: readers drop what earlier starts logged from here on.
-        self._write(step=agent_steps + 1, session_log=SessionLog(status=SessionLog.START))
-
-    def add(self, agent_steps: int, scalars: Mapping[str, float]) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        self._write(step=agent_steps, summary=Summary(value=values))
-
-    def _write(self, **fields: Any) -> None:
-        event = Event(wall_time=time.time(), **fields).SerializeToString()
-        parts = (struct.pack("<Q", len(event)), event)  # a TFRecord: length and data, each with its checksum
-        append(self._path, b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts))
-
-
 class Logs:
-    def __init__(self, folder: Path, positions: Mapping[str, Position], agent_steps: int) -> None:
-        self._records = {name: Record(folder / name, positions.get(name)) for name in RECORDS}
-        self._board = Board(folder / "tensorboard", agent_steps)
-        self._evaluations = folder / EVALUATIONS
-        _cut_evaluations(self._evaluations, agent_steps)
+    def __init__(self, folder: Path, positions: Mapping[str, Position], progress: Mapping[str, Any]) -> None:
+        """Cut the logs back to a checkpoint's `positions` and `progress`. The rest was never committed."""
+        self._folder, steps = folder, progress["agent_steps"]
+        counts = {METRICS: progress["update"], EPISODES: progress["episodes"]}
+        wanted = {name: positions.get(name, {"bytes": 0, "crc32": 0}) for name in counts}
+        changed = [name for name in counts if not _cut_by_position(folder / name, wanted[name])]
+        if METRICS in changed and _is_of_another_run(folder / METRICS, progress):
+            for path in filter(Path.exists, (folder / name for name in changed)):
+                warn(
+                    f"{path} is not the log of this checkpoint; it is kept as {set_aside(path, 'kept').name}"
+                )
+        for name in changed:
+            _cut_by_step(path := folder / name, steps)
+            expected, wanted[name] = wanted[name], _position(path, path.stat().st_size)
+            if (count := sum(1 for _ in read_lines(path))) < counts[name] and wanted[name] != expected:
+                warn(f"{path} has {count:,} of the run's {counts[name]:,} lines, and goes on after that gap")
+            elif wanted[name] != expected:
+                warn(f"{path} was edited, and goes on as it is")
+        if (
+            folder / EVALUATIONS
+        ).exists():  # it has no position: a result may arrive after the next checkpoint
+            _cut_by_step(folder / EVALUATIONS, steps)
+        self._records = {name: Record(folder / name, position) for name, position in wanted.items()}
+        self._board = Board(folder / "tensorboard", steps, self._history)
 
     def write(self, metrics: Mapping[str, Any], episodes: Iterable[Mapping[str, Any]]) -> None:
         """Log one update and the episodes that ended in its rollout."""
@@ -88,30 +68,78 @@ class Logs:
         self._records[METRICS].append([metrics])
         self._board.add(metrics["agent_steps"], metrics)
 
-    def write_evaluation(self, evaluation: Mapping[str, Any]) -> None:
-        append(self._evaluations, json.dumps(evaluation).encode() + b"\n")
-        self._board.add(evaluation["agent_steps"], {"evaluation/score": evaluation["mean"]})
+    def write_evaluation(self, evaluation: Line) -> None:
+        append(self._folder / EVALUATIONS, _encode(evaluation))
+        self._board.add(*_evaluation_scalars(evaluation))
 
     def sync(self) -> dict[str, Position]:
         """Put the records on disk, and return where they end, for a checkpoint to hold."""
         return {name: record.sync() for name, record in self._records.items()}
 
-
-def _cut_evaluations(path: Path, agent_steps: int) -> None:
-    """By step, not by position: a copy's result may arrive after the checkpoint that follows it."""
-    if path.exists():
-        kept = []
-        for line in path.read_bytes().splitlines():
-            with suppress(ValueError):  # a kill cut it short
-                if json.loads(line)["agent_steps"] <= agent_steps:
-                    kept.append(line + b"\n")
-        write_atomically(path, b"".join(kept))
+    def _history(self) -> Iterator[Scalars]:
+        updates = ((line["agent_steps"], line) for line in read_lines(self._folder / METRICS) if line)
+        evaluations = map(_evaluation_scalars, filter(None, read_lines(self._folder / EVALUATIONS)))
+        return heapq.merge(updates, evaluations, key=lambda scalars: scalars[0])
 
 
-def _checksum(path: Path, length: int) -> int | None:
-    """The CRC-32 of a file's first `length` bytes, or None when it is shorter."""
-    crc32 = 0
+def read_lines(path: Path, start: int = 0) -> Iterator[Line | None]:
+    """None stands for a line that is not ours. Empty lines and a last one that was cut short are left out."""
+    if not path.exists():
+        return
     with path.open("rb") as file:
-        while length and (block := file.read(min(length, 1 << 20))):
-            crc32, length = zlib.crc32(block, crc32), length - len(block)
-    return None if length else crc32
+        file.seek(start)
+        for text in filter(bytes.strip, file):
+            try:
+                line = json.loads(text)
+            except ValueError:
+                line = None
+                if not text.endswith(b"\n") and text.startswith((b"{", b"\0")):
+                    return
+            yield line if isinstance(line, dict) and isinstance(line.get("agent_steps"), int) else None
+
+
+def _encode(line: Mapping[str, Any]) -> bytes:
+    return json.dumps(line).encode() + b"\n"
+
+
+def _evaluation_scalars(evaluation: Line) -> Scalars:
+    return evaluation["agent_steps"], {"evaluation/score": evaluation.get("mean")}
+
+
+def _cut_by_position(path: Path, position: Position) -> bool:
+    """False unless the file is as the run left it."""
+    append(path, b"")
+    if _position(path, position["bytes"]) != position or not all(read_lines(path, position["bytes"])):
+        return False
+    retrying(lambda: os.truncate(path, position["bytes"]), path)
+    return True
+
+
+def _cut_by_step(path: Path, agent_steps: int) -> None:
+    whole = path
+    if not all(read_lines(path)):
+        whole = set_aside(path, "kept")
+        warn(f"{path} goes on without the lines that are not the run's; all of it is kept as {whole.name}")
+    write_atomically(
+        path,
+        lambda file: file.writelines(
+            _encode(line) for line in read_lines(whole) if line and line["agent_steps"] <= agent_steps
+        ),
+    )
+
+
+def _is_of_another_run(metrics: Path, progress: Mapping[str, Any]) -> bool:
+    """No two runs reach an update after the very same time."""
+    seconds = progress["elapsed_seconds"]
+    return any(
+        line.get("update") == progress["update"] and line.get("time/elapsed_seconds", seconds) != seconds
+        for line in filter(None, read_lines(metrics))
+    )
+
+
+def _position(path: Path, most_bytes: int) -> Position:
+    length = crc32 = 0
+    with path.open("rb") as file:
+        while block := file.read(min(most_bytes - length, 1 << 20)):
+            length, crc32 = length + len(block), zlib.crc32(block, crc32)
+    return {"bytes": length, "crc32": crc32}

@@ -1,12 +1,14 @@
 """Deciding where the work runs, and refusing devices that are not there. Nothing here opens one."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 
 from util import xla
 from util.config.schema import Config, key_of
-from util.console import note
+from util.console import note, warn
+from util.cuda import unusable_gpu
 from util.errors import BadInput
 from util.machine import available_cores
 from util.ranks import Rank
@@ -26,6 +28,10 @@ class Placement:
     rank: Rank
     envs: range  # this rank's environments
 
+    @property
+    def envs_per_process(self) -> int:
+        return math.ceil(len(self.envs) / self.env_processes)
+
 
 def place(
     config: Config, sees_images: bool, rank: Rank, many_actors: bool = False, process_per_env: bool = False
@@ -33,6 +39,8 @@ def place(
     """With `many_actors`, auto acts on the CPU: each environment process would open a context on a GPU."""
     learner = _resolve(config, "optim_device", rank)
     actor = "cpu" if many_actors and config.run_device == "auto" else _resolve(config, "run_device", rank)
+    if "auto" in (config.optim_device, config.run_device) and not config.use_tpu:
+        warn_of_unusable_gpu()
     if rank.count > 1 and "xla" in (learner, actor):
         raise BadInput("XLA does not run under torchrun. Start one process: its learner uses all the chips")
     if rank.local_count > 1 and ":" in config.optim_device:
@@ -59,6 +67,11 @@ def place(
     return Placement(learner, actor, threads, actor_threads, processes, rank, envs)
 
 
+def warn_of_unusable_gpu() -> None:
+    if problem := unusable_gpu():
+        warn(f"a GPU was passed over, and auto means the CPU: {problem}")
+
+
 def in_turn(device: str, asked: str, index: int) -> str:
     """The device of process number `index`. Unless the setting, `asked`, names one GPU, they take turns."""
     return f"cuda:{index % torch.cuda.device_count()}" if ":" in device and ":" not in asked else device
@@ -80,6 +93,8 @@ def find_device(device: str, setting: str, remedy: str, gpu: int = 0) -> str:
         xla.check_installed()
     if not device.startswith("cuda"):
         return device
+    if problem := unusable_gpu():
+        raise BadInput(f"{setting} is {device}, but {problem}. {remedy}")
     index, count = int(device.partition(":")[2] or gpu), torch.cuda.device_count()
     if index >= count:
         found = f"only {count} GPU(s)" if count else "no GPU"

@@ -58,19 +58,15 @@ class A2CAgent:
 
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
         """Learn from one rollout, and return its metrics. `generator` draws the bonus's samples."""
-        played, settings, executor = self._played, self.settings, self.executor
+        played, settings, executor = self._played, schedule.applied_to(self.settings), self.executor
         on_device = DeviceRollout(rollout, executor)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
-        targets = two_stream_gae(
-            rollout, extrinsic, intrinsic.rewards, schedule.int_coeff, settings, executor.peers
-        )
+        targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
         dataset = Dataset(on_device, rollout.log_probs, targets.advantages, targets.returns)
 
         samples = on_device.samples() if played.hidden_state_size else on_device.samples().view(1, -1)
-        weight, bonus_samples = (
-            samples.numel() if self._summed else 1,
-            self.intrinsic.draw_samples(samples, generator),
-        )
+        weight = samples.numel() if self._summed else 1
+        bonus_samples = self.intrinsic.draw_samples(samples, generator)
         loss = executor.backward(
             lambda part: a2c_loss(played, dataset[part], settings), played, samples, weight
         )
@@ -82,10 +78,9 @@ class A2CAgent:
         imitation_losses = self.imitation.backward(
             self.policy, self.imitation.draw(1, samples.numel(), generator)[0]
         )
-        step = loss.metrics | bonus_losses | imitation_losses | self.state.step(schedule.learning_rate)
+        norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
+        step = loss.metrics | bonus_losses | imitation_losses | norm
         executor.sync()
 
-        self.policy.update_statistics(
-            rollout.next_frames()
-        )  # last, so that the update saw what the actor saw
+        self.policy.update_statistics(rollout.next_frames())  # last: the update saw what the actor saw
         return intrinsic.metrics | targets.metrics | executor.mean([step]) | self.imitation.remember(rollout)

@@ -45,12 +45,7 @@ class Targets(NamedTuple):
 
 
 def two_stream_gae(
-    rollout: Rollout,
-    extrinsic: Tensor,
-    intrinsic: Tensor,
-    int_coeff: float,
-    settings: ActorCriticSettings,
-    peers: Peers,
+    rollout: Rollout, extrinsic: Tensor, intrinsic: Tensor, settings: ActorCriticSettings, peers: Peers
 ) -> Targets:
     """A = ExtCoeff A_ext + IntCoeff A_int, from each stream's rewards, [T, N], on the host.
 
@@ -63,7 +58,7 @@ def two_stream_gae(
     int_gae = generalized_advantages(intrinsic, values[..., 1], settings.int_reward_discount, gae_lambda)
     advantages = settings.ext_coeff * ext_gae
     if settings.int_coeff:
-        advantages += int_coeff * int_gae
+        advantages += settings.int_coeff * int_gae
     if settings.normalize_advantages:
         everyone = peers.join(advantages)
         advantages = (advantages - everyone.mean()) / (everyone.std(correction=0) + 1e-8)

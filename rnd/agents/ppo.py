@@ -75,13 +75,11 @@ class PPOAgent:
 
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
         """Learn from one rollout, and return its metrics. `generator` draws the minibatches."""
-        policy, settings, executor = self.policy, self.settings, self.executor
+        policy, settings, executor = self.policy, schedule.applied_to(self.settings), self.executor
         on_device = DeviceRollout(rollout, executor)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
         rollout, lag_weights = self._correct_lag(rollout, on_device)
-        targets = two_stream_gae(
-            rollout, extrinsic, intrinsic.rewards, schedule.int_coeff, settings, executor.peers
-        )
+        targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
         dataset = Dataset(on_device, rollout.log_probs, lag_weights * targets.advantages, targets.returns)
 
         steps = []
@@ -91,9 +89,8 @@ class PPOAgent:
             )
             bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples)
             imitation_losses = self.imitation.backward(policy, routes)
-            steps.append(
-                loss.metrics | bonus_losses | imitation_losses | self.state.step(schedule.learning_rate)
-            )
+            norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
+            steps.append(loss.metrics | bonus_losses | imitation_losses | norm)
             executor.sync()
 
         policy.update_statistics(rollout.next_frames())  # last, so that the update saw what the actor saw

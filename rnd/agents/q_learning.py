@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rnd import losses
 from rnd.agents.extrinsic import ExtrinsicRewards, ExtrinsicSettings
-from rnd.agents.train_state import OptimizerSettings, TrainState
+from rnd.agents.train_state import OptimizerSettings, Schedule, TrainState
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import IntrinsicRewards, IntrinsicSettings, Scored
 from rnd.execution.device_rollout import DeviceRollout
@@ -67,10 +67,14 @@ class QAgent:
         return (errors * self.policy.stream_weights.cpu()).sum(-1).abs(), intrinsic
 
     def learn(
-        self, batch: Batch, learning_rate: float, generator: torch.Generator
+        self, batch: Batch, schedule: Schedule, generator: torch.Generator
     ) -> tuple[dict[str, float], Tensor]:
         """One gradient step. Returns its metrics, and the absolute TD errors, [length, B], on the host."""
-        first, executor = self.settings.burn_in_steps, self.executor
+        first, settings, executor = (
+            self.settings.burn_in_steps,
+            schedule.applied_to(self.settings),
+            self.executor,
+        )
         on_device = DeviceRollout(batch, executor)
         intrinsic = self.intrinsic.replayed_rewards(on_device, first, batch.intrinsic)
         extrinsic = self.extrinsic.scale(self.extrinsic.clip(batch.rewards[first:]))
@@ -80,20 +84,19 @@ class QAgent:
         windows = _Windows(batch, on_device, returns)
 
         states = torch.arange(batch.ages.numel()).view(batch.ages.shape)
-        loss = executor.backward(lambda part: self._q_loss(windows, part), self.policy, states)
+        loss = executor.backward(lambda part: self._q_loss(windows, part, settings), self.policy, states)
         bonus_samples = self.intrinsic.draw_samples(states[first:][: self.settings.sequence_steps], generator)
-        metrics = (
-            loss.metrics | self.intrinsic.backward(intrinsic, bonus_samples) | self.state.step(learning_rate)
-        )
+        metrics = loss.metrics | self.intrinsic.backward(intrinsic, bonus_samples)
+        metrics |= self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
         assert loss.per_sample is not None
         results = torch.cat([torch.stack(list(metrics.values())), loss.per_sample.flatten()])
         executor.sync()
         means, errors = executor.download(results).split([len(metrics), loss.per_sample.numel()])
         return dict(zip(metrics, means.tolist(), strict=True)), errors.view(loss.per_sample.shape)
 
-    def _q_loss(self, windows: "_Windows", states: Tensor) -> Loss:
+    def _q_loss(self, windows: "_Windows", states: Tensor, settings: QSettings) -> Loss:
         """Each stream's Huber loss on its n-step TD error, for the windows in the columns of `states`."""
-        policy, settings = self.policy, self.settings
+        policy = self.policy
         steps = states[settings.burn_in_steps :][: settings.sequence_steps]
         returns = Returns._make(block[states[: settings.sequence_steps]] for block in windows.returns)
         online, next_values = self._predict(windows, states, returns.reach)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -15,6 +15,7 @@ from rnd.weights import weights_of
 
 RMSPROP_DECAY = 0.99
 Network = TypeVar("Network", bound=Trunk)
+Settings = TypeVar("Settings", bound=Any)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Schedule(NamedTuple):
     learning_rate: float
     int_coeff: float
     spent: float = 0.0  # the fraction of the budget
+
+    def applied_to(self, settings: Settings) -> Settings:
+        """An agent's settings during this update. Without a bonus, `int_coeff` stays 0."""
+        return replace(settings, int_coeff=self.int_coeff) if settings.int_coeff else settings
 
     def metrics(self) -> dict[str, float]:
         return {"learning_rate": self.learning_rate, "int_coeff": self.int_coeff}
@@ -77,16 +82,23 @@ class TrainState(Generic[Network]):
         for name in self._copies:
             self.modules[name].load_state_dict(self.policy.state_dict())
 
-    def step(self, learning_rate: float) -> dict[str, Tensor]:
-        """Average the gradients over the peers, clip them, apply them and clear them. Returns their norm."""
+    def step(self, learning_rate: float, clip_apart: bool = False) -> dict[str, Tensor]:
+        """Average the gradients over the peers, clip them, apply them and clear them. Returns their norm.
+
+        With `clip_apart`, each module is clipped alone, so a bonus without weight cannot slow the policy.
+        """
         if self._peers.count > 1:  # a parameter may be unused on some peers only
             for parameter in self.parameters:
                 parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         self._peers.average(gradients)
         norm = nn.utils.get_total_norm(gradients)
-        if self._settings.clip_grad_norm:
-            nn.utils.clip_grads_with_norm_(self.parameters, self._settings.clip_grad_norm, norm)
+        if (limit := self._settings.clip_grad_norm) and clip_apart:
+            for module in self.modules.values():
+                own = [parameter.grad for parameter in module.parameters() if parameter.grad is not None]
+                nn.utils.clip_grads_with_norm_(list(module.parameters()), limit, nn.utils.get_total_norm(own))
+        elif limit:
+            nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()
         self.modules.zero_grad()

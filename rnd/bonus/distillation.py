@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,9 @@ from rnd.bonus.base import Bonus, Transitions
 from rnd.networks.layers import SMALLEST_IMAGE, Convolutions, linear
 from rnd.normalizers import RewardScaler, Standardizer
 from rnd.spec import Spec
+
+if TYPE_CHECKING:
+    from gymnasium import Space
 
 LEAKY_SLOPE = 0.2
 Shape = Sequence[int]
@@ -22,9 +25,10 @@ class RNDBonus(Bonus):
     """The novelty of an observation: a trained predictor's error against a fixed random network.
 
     Args:
-        observation_shape: of one observation: (D,), (H, W), (C, H, W) or (H, W, C), or a mapping from
-            names to such shapes. Images of at least 36 x 36 get the paper's convolutions; everything
-            else is flattened. Give the newest frame, not a stack.
+        observation_shape: of one observation: (D,), (H, W), (C, H, W) or (H, W, C), a mapping from
+            names to such shapes, or a Gymnasium space, whose discrete parts become one-hot. Images of at
+            least 36 x 36 get the paper's convolutions; everything else is flattened. Give the newest
+            frame, not a stack.
         features: the size of the hidden layers, and by default of the target's output. It is 512, or with a
             run's `rnd.Spec` as the shape, its BonusSize.
         discount: of the running return by which `scale` divides.
@@ -42,7 +46,7 @@ class RNDBonus(Bonus):
 
     def __init__(
         self,
-        observation_shape: Shape | Mapping[str, Shape] | Spec,
+        observation_shape: "Shape | Mapping[str, Shape] | Space | Spec",
         features: int | None = None,
         discount: float = 0.99,
         scale_memory: float = 1.0,
@@ -54,6 +58,12 @@ class RNDBonus(Bonus):
             spec, observation_shape = observation_shape, observation_shape.shapes
             features = spec.bonus_size if features is None else features
             outputs = spec.bonus_outputs if outputs is None else outputs
+        self._read: Callable[[Observations], Mapping[str, Any]] = _named
+        if hasattr(observation_shape, "is_np_flattenable"):  # a space: no other use needs Gymnasium's import
+            from rnd.bonus.spaces import SpaceParts
+
+            self._read = parts = SpaceParts(observation_shape)  # type: ignore[arg-type]
+            observation_shape = parts.shapes
         features = 512 if features is None else features
         self.shapes = {name: tuple(map(int, shape)) for name, shape in _named(observation_shape).items()}
         if not self.shapes or any(side < 1 for shape in self.shapes.values() for side in shape):
@@ -140,7 +150,7 @@ class RNDBonus(Bonus):
 
     def _parts(self, observations: Observations) -> tuple[list[Tensor], tuple[int, ...]]:
         """Each part as [B, *shape], and the leading axes that were merged into B."""
-        named, parts = _named(observations), []
+        named, parts = self._read(observations), []
         for name, shape in self.shapes.items():
             if name not in named:
                 raise ValueError(f"expected the observation parts {list(self.shapes)}, got {list(named)}")

@@ -10,6 +10,7 @@ import torch
 from rnd.agents.ppo import PPOAgent
 from rnd.networks.policy import Policy
 from tests.runs import GAME, TOY, assert_same_run, lines, train, under
+from training.commands import doctor
 from util import xla
 from util.config.schema import Config
 from util.devices import Device
@@ -162,3 +163,21 @@ def test_running_out_of_memory_names_what_to_lower(monkeypatch, owner, method, e
     monkeypatch.setattr(owner, method, fail)
     with pytest.raises(RunFailed, match=f"ran out of memory. Lower {setting}"):
         train(TOY)
+
+
+def test_a_gpu_with_an_old_driver_is_passed_over_aloud(monkeypatch, capsys):
+    def start():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040). Please update")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "init", start)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    advice = "too old, and goes up to CUDA 12.4. Update the driver, or install a build of torch for CUDA 12.4"
+    place(Config(optim_device="cpu", run_device="cpu"), sees_images=True, rank=Rank())
+    assert not capsys.readouterr().err
+    assert place(Config(), sees_images=True, rank=Rank()).learner == "cpu"
+    assert advice in capsys.readouterr().err
+    assert any(advice in finding.text for finding in doctor._devices())
+    with pytest.raises(BadInput, match=advice):
+        place(Config(optim_device="cuda"), sees_images=True, rank=Rank())

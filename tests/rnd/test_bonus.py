@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -112,3 +113,29 @@ def test_misuse_is_named(misuse, message):
 def test_the_most_channels_on_the_smallest_frame_are_still_taken_for_channels():
     bonus = rnd.RNDBonus((MAX_CHANNELS, 50, SMALLEST_IMAGE), 4)
     assert bonus.target.encoders[0].shape == (MAX_CHANNELS, 50, SMALLEST_IMAGE)
+
+
+def test_a_space_gives_the_bonus_of_its_one_hot_and_flat_parts():
+    parts = {
+        "door": spaces.Discrete(3, start=1),
+        "pair": spaces.Tuple([spaces.MultiDiscrete([2, 2]), spaces.Box(0, 1, ())]),
+    }
+    torch.manual_seed(0)
+    ours = rnd.RNDBonus(spaces.Dict({**parts, "text": spaces.Text(3)}), features=8)
+    torch.manual_seed(0)
+    plain = rnd.RNDBonus({"a": (3,), "b": (4,), "c": (1,)}, features=8)
+    given = {"door": [1, 3], "pair": ([[0, 1], [1, 1]], [0.5, 0.25])}
+    by_hand = {"a": [[1, 0, 0], [0, 0, 1]], "b": [[1, 0, 0, 1], [0, 1, 0, 1]], "c": [[0.5], [0.25]]}
+    ours.update_statistics(given)
+    plain.update_statistics(by_hand)
+    assert torch.equal(ours(given), plain(by_hand))
+    with pytest.raises(ValueError, match="door holds a value that is not in"):
+        ours(given | {"door": [0, 1]})
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(4), spaces.MultiBinary(3), spaces.Box(0, 255, (40, 40, 3), "uint8")]
+)
+def test_a_plain_space_takes_one_observation_or_many(space):
+    bonus = rnd.RNDBonus(space, features=8)
+    assert (bonus(space.sample()).shape, bonus(np.stack([space.sample()] * 5)).shape) == ((), (5,))

@@ -18,7 +18,7 @@ from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_
 
 
 def estimate(agent, rollout, intrinsic):
-    return two_stream_gae(rollout, agent.extrinsic.rewards(rollout), intrinsic, 1, agent.settings, Peers())
+    return two_stream_gae(rollout, agent.extrinsic.rewards(rollout), intrinsic, agent.settings, Peers())
 
 
 def gradients_by_name(agent):

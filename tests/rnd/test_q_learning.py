@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from rnd import losses
 from rnd.agents.exploration import Exploration, ExplorationSettings, ladder
 from rnd.agents.q_learning import QAgent, QSettings
+from rnd.agents.train_state import Schedule
 from rnd.bonus import RNDBonus
 from rnd.networks.encoders import NatureEncoder
 from rnd.networks.q_network import QNetwork, epsilon_greedy
@@ -152,7 +153,7 @@ def test_gradient_and_errors_equal_the_obvious_ones(window, recurrent, explorati
     expected = torch.cat([each.flatten() for each in torch.autograd.grad(loss, twin.state.parameters)])
 
     gradients = applied_gradients(agent)
-    metrics, errors = agent.learn(batch, 1e-3, torch.Generator())
+    metrics, errors = agent.learn(batch, Schedule(1e-3, 1), torch.Generator())
     counted = batch.is_step[window["burn_in_steps"] :][: len(errors)]
     assert_close(gradients, [expected], atol=2e-5, rtol=1e-4)
     assert_close(errors[counted], expected_errors[counted], atol=1e-5, rtol=1e-4)
@@ -167,7 +168,7 @@ def test_the_burn_in_shapes_the_memory_but_carries_no_gradient():
         batch.previous[:2, :, 1] += shift
         batch.previous.requires_grad_()
         agent.executor.__dict__["backward"] = backward
-        return agent.learn(batch, 1e-3, torch.Generator())[1], batch.previous.grad[..., 1]
+        return agent.learn(batch, Schedule(1e-3, 1), torch.Generator())[1], batch.previous.grad[..., 1]
 
     def backward(loss, network, samples, *_, **__):
         (result := loss(samples)).total.backward()
@@ -227,5 +228,5 @@ def test_the_logged_q_values_are_not_rescaled():
         return online._replace(streams=online.streams * 0 + 2.008), best
 
     agent._predict = predict_eight
-    metrics, _ = agent.learn(make_batch(agent.policy.hidden_state_size), 1e-3, torch.Generator())
+    metrics, _ = agent.learn(make_batch(agent.policy.hidden_state_size), Schedule(1e-3, 1), torch.Generator())
     assert metrics["value/mean_ext"] == pytest.approx(8)

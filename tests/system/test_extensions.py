@@ -83,7 +83,7 @@ def test_a3cs_workers_import_them_beside_their_environment():
     result = rnd("train", "--preset=vector", *flags(settings | own))
     assert result.returncode == 0, result.stderr
     steps = lines("run")[-1]["agent_steps"]
-    assert sum(bonus["calls"] for bonus in load(newest("run"))["state"]["bonuses"]) == steps // 64
+    assert sum(bonus["calls"] for bonus in load(newest("run"))["state"]["bonuses"]) == steps // 40
 
 
 def test_two_ranks_keep_one_bonus_and_resume_exactly():

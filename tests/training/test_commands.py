@@ -37,6 +37,15 @@ def rnd_train(monkeypatch, capsys):
     ("arguments", "message"),
     [
         (["--num-worker", "8"], "did you mean --num-workers?"),
+        (["--gamma", "0.9"], "did you mean --ext-reward-discount?"),
+        (["--lr=0.1"], "did you mean --learning-rate?"),
+        (["--resume"], "did you mean --state-dict?"),
+        (["--confg", "a"], "did you mean --config?"),
+        (["--env-name", "Breakout-ram-v4"], "played from pixels here. Use BreakoutNoFrameskip-v4"),
+        (
+            ["--env-name", "tests.misbehaving:NeedsSize-v0"],
+            "'size'. Its arguments are set by gymnasium.register",
+        ),
         (["my.yaml"], "did you mean --config my.yaml?"),
         (["--num-workers", "1.5"], "--num-workers: NumWorkers cannot be 1.5"),
         (["--config", "missing.yaml"], "missing.yaml: No such file"),

@@ -18,7 +18,7 @@ from tests.runs import (
 from training.evaluation import background
 from training.evaluation.command import describe
 from training.evaluation.command import evaluate as evaluate_command
-from training.evaluation.summary import confidence_interval
+from training.evaluation.summary import confidence_interval, summarize
 from util.errors import BadInput
 from util.video import Video
 
@@ -144,3 +144,19 @@ def test_a_resume_drops_the_evaluations_of_updates_that_it_repeats():
         file.write('{"update": 5, "ag')
     train(settings, num_epochs=5)
     assert [line["update"] for line in lines(folder, "evaluations.jsonl")] == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("scores", "words"),
+    [
+        ([1] * 19 + [0], "0.764 to 0.991 as a success rate"),
+        ([1] * 20, "0.839 to 1 as a success rate"),
+        ([100] * 19 + [0], "It reaches past the scores"),
+        ([400] * 5, "All scores are equal"),
+    ],
+)
+def test_an_interval_is_true_or_says_why_not(scores, words):
+    summary = summarize([{"score": score, "length": 1} for score in scores])
+    assert summary["interval"] == confidence_interval(scores)
+    text = describe(summary | {"env_name": "a", "agent_steps": 1, "seed": 0, "greedy": False})
+    assert words in " ".join(text.split())

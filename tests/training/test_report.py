@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.runs import GAME, rnd, train
+from tests.runs import GAME, TOY, rnd, train
 from training.report.command import write_report
 from training.report.curves import band, draw_curves
 from training.report.groups import group_runs
@@ -147,3 +147,72 @@ def test_the_map_counts_cells_and_the_step_of_each_first_entry():
     texts = next(draw_maps(groups[0], "")).figure.axes[0].texts
     entered = {each.get_text(): each.get_position() for each in texts if each.get_weight() == "bold"}
     assert entered == {"start": (4.5, 0.56), "1.01k": (4.5, 1.56)}  # room 5 lies under room 1
+
+
+def group_cells():
+    return re.findall(
+        "<td>(.*?)</td>", re.search('class="group">(.*?)</tr>', Path("out/index.html").read_text(), re.S)[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("budgets", "third", "cells", "warning"),
+    [
+        (
+            (2, 2, 2),
+            [0.0],
+            ["20", "", "0.89 ± 0.0141"],
+            "runs/2, at 10 steps, is unfinished, and is left out",
+        ),
+        (
+            (9, 9, 9),
+            [0.0],
+            ["10", "", "0.1 ± 0.1"],
+            "runs/0, runs/1 went on further, but the group is compared at 10",
+        ),
+        ((2, 2, 3), [0.0, 0.92, 5], ["20", "", "0.9 ± 0.02"], "runs/2 went on further"),
+    ],
+)
+def test_a_group_is_compared_at_equal_steps(capsys, budgets, third, cells, warning):
+    for seed, scores in enumerate([[0.1, 0.88], [0.2, 0.9], third]):
+        make_run(f"runs/{seed}", scores, Seed=seed, NumEpochs=budgets[seed], NumWorkers=1, RolloutSteps=10)
+    write_report([Path("runs")], Path("out"))
+    assert group_cells() == cells
+    assert warning in capsys.readouterr().err
+    assert warning in Path("out/index.html").read_text()
+    ((name, groups),) = group_runs(read_runs([Path("runs")])).items()
+    if budgets == (2, 2, 2):
+        mean = next(draw_curves(name, groups)).figure.axes[0].lines[0]
+        assert (mean.get_label(), mean.get_ydata()[-1]) == ("Bonus: rnd (2 runs)", 0.89)
+
+
+def test_evaluations_are_compared_at_a_step_that_all_runs_have():
+    for seed, means in enumerate([[1, 100], [3]]):
+        lines = (
+            json.dumps({"update": n, "agent_steps": 10 * n, "mean": mean}) for n, mean in enumerate(means, 1)
+        )
+        (make_run(f"runs/{seed}", Seed=seed) / "evaluations.jsonl").write_text("\n".join(lines))
+    write_report([Path("runs")], Path("out"))
+    assert group_cells()[-1] == "2 ± 1.41"
+
+
+def test_a_branch_shows_its_parent_and_nothing_is_left_out_or_mislabeled_in_silence(capsys):
+    parent = train(TOY, num_epochs=1, run_dir="runs/a")
+    branch = train(TOY, num_epochs=2, state_dict=parent, learning_rate=0.5, run_dir="runs/b")
+    (parent / "config.yaml").write_text((branch / "config.yaml").read_text())
+    make_run("runs/sweep/seed-0")
+    (make_run("runs/unnamed") / "config.yaml").unlink()
+    write_report([Path("runs")], Path("out"))
+    assert [(row["group"], row["parent"], row["fork_steps"]) for row in table()] == [
+        ("LearningRate: 0.0001", "", ""),
+        ("LearningRate: 0.5", str(parent), "24"),
+    ]
+    assert f"branch of {parent} at step 24" in Path("out/index.html").read_text()
+    errors = capsys.readouterr().err
+    for warning in (
+        "a/config.yaml was edited",
+        "within runs/sweep",
+        "runs/unnamed is left out",
+        "at different steps",
+    ):
+        assert warning in errors

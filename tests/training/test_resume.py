@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rnd.agents.train_state import TrainState
-from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, train, updates
+from tests.runs import GAME, TOY, assert_same_run, contents, lines, load, newest, train, updates
 from training.env_runner import ParallelEnvironmentRunner
 from training.runs.progress import Progress
 from training.runs.save_path import claim_save_path
@@ -20,10 +20,6 @@ from util.errors import BadInput, RunFailed, Stopped
 from util.signals import StopFlag
 
 EVERY = {"checkpoint_seconds": 0}
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def cut_in_half(path):

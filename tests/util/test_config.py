@@ -206,3 +206,25 @@ def test_the_later_layers_budget_wins():
 def test_python_values_are_as_strict_as_text():
     with pytest.raises(BadInput, match="NumWorkers cannot be True"):
         read_layer(entries_of({"num_workers": True}, "here"))
+
+
+@pytest.mark.parametrize(
+    ("key", "ours"),
+    [
+        ("ent_coef", "PPOEntropyCoeff"),
+        ("num_envs", "NumWorkers"),
+        ("n_epochs", "PPOPasses"),
+        ("update_epochs", "PPOPasses"),
+        ("num_steps", "RolloutSteps"),
+        ("n_steps", "RolloutSteps"),
+        ("UseGPU", "OptimDevice"),
+        ("total_timesteps", "TotalSteps"),
+        *(
+            (key, None)
+            for key in ("num_minibatches", "target_kl", "UseXPU", "NumLayers", "epochs", "save_model")
+        ),
+    ],
+)
+def test_another_trainers_name_points_to_its_equal_or_nowhere(key, ours):
+    with pytest.raises(BadInput, match=f"did you mean {ours}" if ours else "lists them all"):
+        read_layer(entries_of({key: 1}, "a file"))

@@ -11,33 +11,39 @@ from pathlib import Path
 import rnd
 from training.commands import flags, launched
 from training.commands.arguments import make_parser
-from training.settings import Request
-from util.config.files import read_file
+from training.settings import Request, read_settings
+from util import descendants
 from util.config.layers import read_layer
-from util.console import escape_unencodable, say
+from util.console import delivering, prepare_streams, say
 from util.errors import BadInput, RunFailed, Stopped
 from util.signals import StopFlag
 
 
 def main(arguments: Sequence[str] | None = None, default_config: Path | None = None) -> int:
     """Returns the exit status: 0 finished, 1 failure, 2 bad input, 128 + signal when stopped."""
+    prepare_streams()
     stop = StopFlag()
     stop.listen()
-    escape_unencodable()
     # Idle threads of numpy's BLAS, in every process, would only compete with the emulators.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYTHONHASHSEED", "0")  # for the children: an environment may iterate over a set
     arguments = sys.argv[1:] if arguments is None else arguments
     if arguments == ["launched"]:  # the other end of rnd.train, which the parser must not offer to users
         call = launched.Call(stop)
         return _status(lambda: call.answer(folder=str(_train(call.request, stop))), stop, call.answer)
+    return _status(lambda: _run(arguments, default_config, stop), stop)
+
+
+def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) -> None:
     parser = make_parser()
-    options, unknown = parser.parse_known_args(arguments)
+    with delivering():  # --help and --version
+        options, unknown = parser.parse_known_args(arguments)
     if options.command == "train":
-        return _status(lambda: _train(lambda: _request(options, unknown, default_config), stop), stop)
-    if unknown:
+        _train(lambda: _request(options, unknown, default_config), stop)
+    elif unknown:
         parser.error(f"rnd {options.command} does not take {unknown[0]}")
-    command = {"eval": _evaluate, "report": _report, "doctor": _examine}[options.command]
-    return _status(lambda: command(options), stop)
+    else:
+        {"eval": _evaluate, "report": _report, "doctor": _examine}[options.command](options)
 
 
 def _print_error(error: str) -> None:
@@ -61,7 +67,7 @@ def _request(options: argparse.Namespace, unknown: list[str], default_config: Pa
     if path is None and default_config is not None and default_config.exists():
         say(f"Reading settings from ./{default_config}")
         path = default_config
-    entries = read_file(path) if path else []
+    entries = read_settings(path) if path else []
     return Request.read(options.preset, entries, list(options.settings.values()))
 
 
@@ -76,6 +82,7 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
                 raise
         raise
     say(f"rnd-ppo {rnd.__version__}")
+    descendants.follow_this_process()
     from training.runs.supervisor import train
 
     return train(request, stop)
@@ -83,6 +90,7 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
 
 def _evaluate(options: argparse.Namespace) -> None:
     settings = read_layer(options.settings.values())
+    descendants.follow_this_process()
     with _output_to_stderr() if options.json else nullcontext():
         from training.evaluation.command import describe, evaluate
         from util.video import Video
@@ -90,9 +98,11 @@ def _evaluate(options: argparse.Namespace) -> None:
         result = evaluate(
             options.run, options.best, options.video and Video(options.video, options.fps), settings
         )
-    say(json.dumps(result) if options.json else describe(result))
+    text = json.dumps(result) if options.json else describe(result)
     if options.video and not options.json:
-        say(f"Video:  {options.video}, of the first episode")
+        text += f"\nVideo:  {options.video}, of the first episode"
+    with delivering():
+        sys.stdout.write(text + "\n")  # in one piece, for a reader that takes only its first line
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -104,7 +114,8 @@ def _report(options: argparse.Namespace) -> None:
 def _examine(options: argparse.Namespace) -> None:
     from training.commands.doctor import examine
 
-    examine()
+    with delivering():
+        examine()
 
 
 @contextmanager

@@ -79,14 +79,14 @@ def _devices() -> Iterator[Finding]:
     import torch
 
     from util import xla
+    from util.cuda import unusable_gpu
 
     yield Finding(f"cpu: {torch.backends.cpu.get_cpu_capability()}, cores {available_cores()}")
-    for index in range(torch.cuda.device_count()):
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         gpu = torch.cuda.get_device_properties(index)
         yield Finding(f"cuda:{index}: {gpu.name}, {format_bytes(gpu.total_memory)}")
-    if not torch.cuda.is_available() and shutil.which("nvidia-smi"):
-        remedy = "install the CUDA build of torch that suits the driver, and check CUDA_VISIBLE_DEVICES"
-        yield Finding(f"there is an NVIDIA driver, but torch {torch.__version__} finds no GPU", remedy)
+    if problem := unusable_gpu():
+        yield Finding(f"problem: a GPU was passed over: {problem}")
     if "torch-xla" in _installed():
         xla.check_installed()
         yield Finding(
@@ -103,6 +103,7 @@ def _memory() -> Iterator[Finding]:
     from util.ranks import Rank
 
     config, available = Request.read(DEFAULT_PRESET).on_preset(), available_bytes()
+    config = config.replace(optim_device="cpu", run_device="cpu")  # the estimate is of the host's memory
     spec, worker_bytes = probe_environment(config)
     needed = estimate_ram(config, spec, place(config, sees_images=True, rank=Rank()), worker_bytes)
     text = f"{format_bytes(available)} available; the default preset needs about {format_bytes(needed)}"

@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from util.config.layers import ALIASES, V_TRACE, Entry, nearest_name
+from util.config.hints import hint
+from util.config.layers import ALIASES, NAMES, V_TRACE, Entry
 from util.config.schema import Config, flag_of, key_of, users_of
 from util.errors import BadInput
 
@@ -50,12 +51,11 @@ def shown_default(name: str) -> str:
 def refuse_unknown(arguments: Sequence[str]) -> None:
     for argument in arguments:
         flag = argument.partition("=")[0]
-        nearest = nearest_name(flag)
         if argument.lower().endswith((".yaml", ".yml")):
-            hint = f"did you mean --config {argument}?"
+            advice = f"did you mean --config {argument}?"
         else:
-            hint = f"did you mean {flag_of(nearest)}?" if nearest else "--help lists them all"
-        raise BadInput(f"{flag} is not a flag; {hint}")
+            advice = hint(flag, (*NAMES, "config", "preset"), flag_of) or "--help lists them all"
+        raise BadInput(f"{flag} is not a flag; {advice}")
 
 
 def _add(group: Any, name: str, text: str, is_switch: bool) -> None:

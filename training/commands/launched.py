@@ -8,8 +8,7 @@ import threading
 from pathlib import Path
 
 from rnd.imports import PATH_VARIABLE
-from training.settings import PRESETS, Request
-from util.config.files import read_file
+from training.settings import PRESETS, Request, read_settings
 from util.config.layers import entries_of
 from util.errors import BadInput
 from util.signals import StopFlag
@@ -29,7 +28,7 @@ class Call:
             return Request.read(config, flags=overrides)
         if not (path := Path(config).expanduser()).exists():
             raise BadInput(f"{config} is neither a file nor a preset ({', '.join(PRESETS)})")
-        return Request.read(None, read_file(path), overrides)
+        return Request.read(None, read_settings(path), overrides)
 
     def answer(self, **outcome: str) -> None:
         os.write(self._call["answer"], json.dumps(outcome).encode())

@@ -24,14 +24,20 @@ from util.errors import BadInput, RunFailed, Stopped
 
 class Evaluator:
     def __init__(
-        self, heartbeat: Heartbeat, config: Config, spec: EnvSpec, algorithm: Algorithm, model: SharedModel
+        self,
+        heartbeat: Heartbeat,
+        config: Config,
+        spec: EnvSpec,
+        algorithm: Algorithm,
+        model: SharedModel,
+        envs_per_process: int,
     ) -> None:
         if not config.in_process:
             os.nice(10)  # the training has the first claim on the cores
         threads = torch.get_num_threads() if config.in_process else 1
         self._heartbeat, self._config, self._spec = heartbeat, config, spec
         policy = build_policy(algorithm, config, spec)
-        self._player = Player(algorithm, policy, model, Device("cpu", config, threads), processes=1)
+        self._player = Player(algorithm, policy, model, Device("cpu", config, threads), 1, envs_per_process)
 
     def evaluate(self) -> dict[str, Any]:
         episodes = play(self._config, self._spec, self._player, lambda _: self._heartbeat())
@@ -114,7 +120,8 @@ class BackgroundEvaluation:
         if self._child is None or self._frozen is None:
             self._frozen = SharedModel(len(self._model.weights))
             arguments = (self._config, self._run.spec, self._run.algorithm, self._frozen)
-            self._child = self._children.start("evaluator", Evaluator, *arguments)
+            crowding = self._run.placement.envs_per_process
+            self._child = self._children.start("evaluator", Evaluator, *arguments, crowding)
         elif self._waiting:
             self._playing, self._waiting = self._waiting, None
             self._frozen.weights.copy_(self._playing.weights)

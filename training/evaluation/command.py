@@ -1,5 +1,6 @@
 """`rnd eval`. It only reads the run folder, and takes no lock, so the run may still be training."""
 
+import math
 import textwrap
 from contextlib import nullcontext
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from training.algorithm import Algorithm
 from training.algorithms.table import ALGORITHMS
 from training.buffers import SharedModel
 from training.evaluation.play import Player, play
@@ -14,14 +16,15 @@ from training.evaluation.summary import summarize
 from training.evaluation.video import recording
 from training.networks import load_networks
 from training.pool import probe_environment
-from training.runs.identity import check_environment
+from training.runs.identity import registration_changes, spec_as_trained
 from training.runs.source import load_checkpoint
 from training.settings import stored_config
 from util.config.layers import Layer
 from util.config.schema import EVALUATION, Config, names_in
+from util.console import warn
 from util.devices import Device
 from util.machine import available_cores
-from util.placement import find_device
+from util.placement import find_device, warn_of_unusable_gpu
 from util.video import Video
 
 
@@ -31,11 +34,17 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     defaults = {name: getattr(Config(), name) for name in names_in(EVALUATION)}
     config = stored_config(checkpoint["settings"]).replace(**defaults | settings)
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
-    spec, _ = probe_environment(config)
-    check_environment(checkpoint, config, spec)
+    if config.run_device == "auto":
+        warn_of_unusable_gpu()
+    spec = spec_as_trained(checkpoint, config, probe_environment(config)[0])
+    if changes := registration_changes(checkpoint, spec):
+        warn(f"this is not the task that the checkpoint was trained on: {changes}")
     algorithm = ALGORITHMS[config.algorithm]
     policy, bonus = load_networks(algorithm, config, spec, checkpoint["state"])
-    player = Player(algorithm, policy, SharedModel.of(policy), Device(device, config, 1), available_cores())
+    crowding = checkpoint.get("envs_per_process") or _guess_envs_per_process(config, algorithm)
+    player = Player(
+        algorithm, policy, SharedModel.of(policy), Device(device, config, 1), available_cores(), crowding
+    )
     total = None if config.eval_frames else config.eval_episodes
     with (
         recording(video, bonus) if video else nullcontext() as record,
@@ -52,11 +61,24 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     }
 
 
+def _guess_envs_per_process(config: Config, algorithm: Algorithm) -> int:
+    """Release 0.1 did not record it."""
+    processes = config.num_workers if algorithm.process_per_env else config.env_processes
+    return math.ceil(config.num_workers / (processes or available_cores()))
+
+
 def describe(result: dict[str, Any]) -> str:
     count, actions = len(result["scores"]), "greedy" if result["greedy"] else "sampled"
     mean = f"{result['mean']:,.6g} over {count:,} episode{'s' * (count > 1)}"
-    if result["interval"]:
-        mean += ", 95% interval {:,.6g} to {:,.6g}".format(*result["interval"])
+    if "success_interval" in result:
+        mean += ", 95% interval {:.3g} to {:.3g} as a success rate".format(*result["success_interval"])
+    elif result["interval"]:
+        low, high = result["interval"]
+        mean += f", 95% interval {low:,.6g} to {high:,.6g}"
+        if low == high:
+            mean += ". All scores are equal, so it says nothing of rarer outcomes"
+        elif low < min(result["scores"]) or high > max(result["scores"]):
+            mean += ". It reaches past the scores, which are too few or too skewed for it: play more episodes"
     rows = {
         "Played": f"{result['env_name']} after {result['agent_steps']:,} steps, {actions} actions, "
         f"seed {result['seed']}",

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +14,14 @@ import torch
 
 from environments.as_gymnasium import make_as_trained
 from environments.contract import EnvSettings, Frame
+from environments.gym_env import Codec, one_number
+from environments.registration import describe_registration
 from rnd.bonus.intrinsic import score_episode
 from rnd.q_targets import unrescale
 from rnd.weights import flatten, weights_of
 from training.algorithms.table import ALGORITHMS
 from training.networks import load_networks
-from training.runs.identity import check_environment
+from training.runs.identity import registration_changes, spec_as_trained
 from training.runs.source import load_checkpoint
 from training.settings import stored_config
 from util.checkpoints import Checkpoint
@@ -56,9 +59,19 @@ class LoadedPolicy:
         self.settings, algorithm = stored.as_keys(), ALGORITHMS[stored.algorithm]
         # A rollout of two steps: the first holds the last action and reward, and the actor plays the second.
         self._config = config = stored.replace(rollout_steps=2, compile_actor=False)
-        env, self._codec = make_as_trained(config.section(EnvSettings))
-        with closing(env), torch.random.fork_rng(devices=[]):  # building draws weights
-            check_environment(checkpoint, config, spec := self._codec.spec)
+        settings = config.section(EnvSettings)
+        with (
+            closing(make_as_trained(settings)) as env,
+            torch.random.fork_rng(devices=[]),
+        ):  # building draws weights
+            spec = spec_as_trained(checkpoint, config, Codec(env, settings).spec)
+            self._codec = Codec(env, settings, spec.shapes)
+            if checkpoint.get("registration"):
+                now = replace(spec, registration=describe_registration(env))
+                if changes := registration_changes(checkpoint, now):
+                    warnings.warn(
+                        f"this is not the task that the policy was trained on: {changes}", stacklevel=4
+                    )
             self.network, self.bonus = load_networks(algorithm, config, spec, checkpoint["state"])
         layout = algorithm.slot_layout(config, spec, self.network.hidden_state_size, 1)
         self._slot = SharedArrays(layout)
@@ -70,7 +83,7 @@ class LoadedPolicy:
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """The environment as it was trained on, with the run's time limit."""
-        env, _ = make_as_trained(self._config.section(EnvSettings), render_mode)
+        env = make_as_trained(self._config.section(EnvSettings), render_mode)
         return _ShowsRewards(env, self) if self._needs_rewards else env
 
     def reset(self, seed: int | None = None) -> None:
@@ -147,5 +160,5 @@ class _ShowsRewards(gymnasium.RewardWrapper):
         self._policy = policy
 
     def reward(self, reward: Any) -> Any:
-        self._policy.last_reward = np.asarray(reward).item()
+        self._policy.last_reward = one_number(reward, "reward")
         return reward

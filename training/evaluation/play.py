@@ -1,9 +1,11 @@
 """Playing whole episodes side by side, with the runner and the workers that training uses."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from environments.atari_ids import find_rom
 from environments.contract import EnvSpec
 from environments.episodes import Episode
 from environments.recording import Shot
@@ -31,6 +33,7 @@ class Player(NamedTuple):
     model: SharedModel
     device: Device
     processes: int
+    envs_per_process: int  # in the training
 
 
 def play(
@@ -46,6 +49,10 @@ def play(
     short ones. `on_progress` is called often, with the number of episodes that have ended since.
     """
     envs = _ENVS_FOR_FRAMES if config.eval_frames else min(config.eval_episodes, _MOST_ENVS)
+    processes = player.processes
+    if not find_rom(config.env_name):  # some allow only so many instances in a process, or on a machine
+        envs = min(envs, config.num_workers) if player.envs_per_process == 1 else envs
+        processes = max(processes, math.ceil(envs / player.envs_per_process))
     seed = derive_seed(config.seed, "evaluation")
     config = config.replace(
         num_workers=envs,
@@ -64,7 +71,10 @@ def play(
     steps, stop = [0] * envs, StopFlag()
     slots = [SharedArrays(player.algorithm.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
-        pool = WorkerPool(children, config, range(envs), min(player.processes, envs), slots, stop)
+        video = record is not None
+        pool = WorkerPool(
+            children, config, range(envs), min(processes, envs), slots, stop, video, video and spec.renders
+        )
         actor = player.algorithm.actor(
             player.policy, slots, player.device, config, range(envs), evaluating=True
         )
@@ -72,8 +82,6 @@ def play(
             player.algorithm, config, spec, pool, actor, slots, player.model, stop
         )
         pool.replies()
-        if record:
-            pool.call(Worker.record)
         runner.refresh_weights()
         runner.reset("episodes")
         for number in itertools.count():

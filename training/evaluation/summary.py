@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
 from typing import Any
 
 
@@ -14,9 +14,19 @@ def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "scores": scores,
         "lengths": [episode["length"] for episode in episodes],
     }
+    if set(scores) <= {0, 1}:
+        summary["success_interval"] = wilson_interval(fmean(scores), len(scores))
     if "rooms" in episodes[0]:
         summary["rooms"] = [episode["rooms"] for episode in episodes]
     return summary
+
+
+def wilson_interval(rate: float, count: int) -> list[float]:
+    """Wilson's 95% interval for a success rate. It stays within [0, 1], and is never a point."""
+    spread = NormalDist().inv_cdf(0.975) ** 2 / count
+    margin = math.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    low, high = ((rate + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
+    return [max(0.0, min(low, rate)), min(1.0, max(high, rate))]
 
 
 def confidence_interval(values: Sequence[float]) -> list[float] | None:

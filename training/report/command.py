@@ -18,7 +18,7 @@ from training.report import results
 from training.report.curves import Drawing, draw_curves
 from training.report.groups import Group, group_runs
 from training.report.pyramid import draw_maps
-from training.report.records import read_runs
+from training.report.records import passed_over, read_runs
 from training.runs.identity import short_name
 from util.console import warn
 from util.errors import BadInput
@@ -39,7 +39,8 @@ _STYLE: dict[Any, Any] = {
 
 def write_report(paths: Sequence[Path], out: Path) -> Path:
     """Returns the page."""
-    environments, page = group_runs(read_runs(paths)), out / "index.html"
+    runs, page = read_runs(paths), out / "index.html"
+    environments, omissions = group_runs(runs), list(passed_over(paths, runs))
     _claim(out, page)
     sections, seen = [], Counter[str]()
     for env_name, groups in environments.items():
@@ -47,9 +48,11 @@ def write_report(paths: Sequence[Path], out: Path) -> Path:
         seen[stem.lower()] += 1
         prefix = stem if seen[stem.lower()] == 1 else f"{stem}.{seen[stem.lower()]}"
         sections.append(_section(env_name, groups, out, prefix))
+    for caveat in (*omissions, *(caveat for section in sections for caveat in section["caveats"])):
+        warn(caveat)
     rows = [row for section in sections for _, group_rows in section["groups"] for row in group_rows]
     write_atomically(out / "results.csv", results.as_csv(rows))
-    _write_page(page, sections)
+    _write_page(page, sections, omissions)
     return page
 
 
@@ -65,22 +68,25 @@ def _claim(out: Path, page: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(f"--out {out} cannot be made a folder: {error.strerror}") from None
-    _write_page(page, [])  # marks the folder, in case this report is cut short
+    _write_page(page, [], [])  # marks the folder, in case this report is cut short
     for link in re.findall(r'href="([^"]+\.(?:pdf|png))"', earlier):
         (out / Path(unquote(link)).name).unlink(missing_ok=True)
 
 
 def _section(env_name: str, groups: list[Group], out: Path, prefix: str) -> dict[str, Any]:
-    for group in groups:
-        if group.caveat:
-            warn(group.caveat)
+    caveats = [caveat for group in groups for caveat in group.caveats()]
+    steps = [group.agent_steps for group in groups if group.compared]
+    if steps and min(steps) < 0.95 * max(steps):  # budgets are rounded up to whole updates
+        caveats.append(
+            f"the groups of {env_name} stand at different steps, from {min(steps):,} to {max(steps):,}"
+        )
     maps = (draw_maps(group, f"-{number}") for number, group in enumerate(groups, start=1))
     with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
         figures = [
             _save(figure, out, prefix) for figure in itertools.chain(draw_curves(env_name, groups), *maps)
         ]
     tables = [(group, [results.run_row(env_name, group, run) for run in group.runs]) for group in groups]
-    return {"env_name": env_name, "groups": tables, "figures": figures}
+    return {"env_name": env_name, "groups": tables, "figures": figures, "caveats": caveats}
 
 
 def _save(drawing: Drawing, out: Path, prefix: str) -> dict[str, Any]:
@@ -93,9 +99,9 @@ def _save(drawing: Drawing, out: Path, prefix: str) -> dict[str, Any]:
     return {"name": name, "caption": drawing.caption, "png": png, "width": width}
 
 
-def _write_page(page: Path, sections: list[dict[str, Any]]) -> None:
+def _write_page(page: Path, sections: list[dict[str, Any]], omissions: list[str]) -> None:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"number": results.number, "spread": results.spread}
+    environment.filters |= {"number": results.number, "group_row": results.group_row}
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    text = template.render(sections=sections, version=rnd.__version__)
+    text = template.render(sections=sections, omissions=omissions, version=rnd.__version__)
     write_atomically(page, text.encode("utf-8", "backslashreplace"))

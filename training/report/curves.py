@@ -122,15 +122,22 @@ def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str, recor
     colors = _COLOURS if len(groups) <= len(_COLOURS) else colormaps["turbo"](np.linspace(0, 1, len(groups)))
     for group, color in zip(groups, colors, strict=False):
         width = 2.4 if group is groups[0] and len(groups) > 1 else 1.3  # it shows behind an equal line
-        found = filter(None, (_curve(getattr(run, record), x, y) for run in group.runs))
-        if curves := [(xs / (seconds if x == _TIME else 1), ys) for xs, ys in found]:
-            shared, mean, low, high = band(curves)
-            name = f"{group.label} ({len(group.runs)} run{'s' * (len(group.runs) > 1)})"
+        found = {run: curve for run in group.runs if (curve := _curve(getattr(run, record), x, y))}
+        curves = {run: (xs / (seconds if x == _TIME else 1), ys) for run, (xs, ys) in found.items()}
+        shared = np.zeros(0)
+        if group.compared and all(run in curves for run in group.compared):
+            shared, mean, low, high = band([curves[run] for run in group.compared])
+            name = f"{group.label} ({len(group.compared)} run{'s' * (len(group.compared) > 1)})"
             axes.fill_between(shared, low, high, color=color, alpha=0.18, lw=0)
             axes.plot(shared, mean, "-" if len(shared) > 12 else ".-", color=color, lw=width, label=name)
-            for xs, ys in curves:
-                for outside in (xs <= shared.min(initial=np.inf), xs >= shared.max(initial=-np.inf)):
-                    axes.plot(xs[outside], ys[outside], ":", color=color, lw=1)
+        elif curves:
+            axes.plot([], [], ":", color=color, lw=1, label=f"{group.label}, single runs")
+        for run, (xs, ys) in curves.items():
+            first, last = shared[[0, -1]] if len(shared) and run in group.compared else (np.inf, np.inf)
+            for outside in (xs <= first, xs >= last):
+                axes.plot(xs[outside], ys[outside], ":", color=color, lw=1)
+            if x == _STEPS and xs[0] <= (fork := run.origin.get("agent_steps", -1)) <= xs[-1]:
+                axes.plot(fork, np.interp(fork, xs, ys), "v", color=color, ms=5)
     axes.set(xlabel="agent steps" if x == _STEPS else f"training time ({unit})", ylabel=label, xlim=0)
     if x == _STEPS:
         axes.xaxis.set(

@@ -1,46 +1,115 @@
 """Runs that differ only in their seed form a group, which is named by what sets it apart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from training.report.records import RunRecord
-from training.runs.identity import learning_settings
-from util.config.schema import key_of
+from training.runs.identity import learning_settings, schedules_of
+from util.config.schema import Config, key_of
+from util.metrics import Line
 
 _LONGEST_LABEL = 60  # characters; a group with more to say gets a number
 
 
-class Group(NamedTuple):
+@dataclass
+class Group:
     label: str
     settings: str  # those in which it differs from the others of its environment
     runs: list[RunRecord]
 
-    @property
-    def caveat(self) -> str:
-        """A copy of a run, or a branch from it, is no second sample."""
-        seeds = Counter(run.config.seed for run in self.runs)
-        twins = [str(run.folder) for run in self.runs if seeds[run.config.seed] > 1]
-        return f"{', '.join(twins)} repeat a seed, but count as separate runs" if twins else ""
+    @cached_property
+    def agent_steps(self) -> int:
+        """Where its runs are compared: at the end of the shortest that finished, or else of the shortest."""
+        trained = [run for run in self.runs if _has_trained(run)]
+        return min(
+            (run.agent_steps for run in [run for run in trained if run.finished] or trained), default=0
+        )
+
+    @cached_property
+    def compared(self) -> dict[RunRecord, Line]:
+        """The runs that make its figures, each with its metrics at `agent_steps`."""
+        lines = {
+            run: run.line_at(self.agent_steps) for run in self.runs if _has_trained(run, self.agent_steps)
+        }
+        return {run: line for run, line in lines.items() if line}
+
+    @cached_property
+    def evaluations(self) -> list[float]:
+        """The compared runs' scores at the last update, up to `agent_steps`, at which all were evaluated."""
+        scores = [
+            {
+                update: mean
+                for update, mean in zip(
+                    *(run.evaluations.get(name, ()) for name in ("update", "mean")), strict=False
+                )
+                if update <= line["update"]
+            }
+            for run, line in self.compared.items()
+        ]
+        shared = set.intersection(*map(set, scores)) if scores else set()
+        return [own[max(shared)] for own in scores] if shared else []
+
+    def caveats(self) -> Iterator[str]:
+        """Whatever would make a reader misjudge its figures."""
+        runs, at = list(self.compared), f"{self.agent_steps:,} steps"
+        for run in self.runs:
+            yield from run.caveats
+            if run not in self.compared:
+                state = "" if run.finished else "unfinished, and is "
+                yield f"{run.folder}, at {run.agent_steps:,} steps, is {state}left out of its group's figures"
+        if longer := [run for run in runs if not run.is_at(run.agent_steps, self.agent_steps)]:
+            yield f"{_names(longer)} went on further, but the group is compared at {at}"
+        seeds = Counter(run.config.seed for run in runs)
+        if twins := [run for run in runs if seeds[run.config.seed] > 1]:
+            yield f"{_names(twins)} repeat a seed, but count as separate runs"
+        parents = Counter(run.origin.get("run") for run in runs)
+        if siblings := [run for run in runs if run.origin and parents[run.origin["run"]] > 1]:
+            yield f"{_names(siblings)} branch from one run, so they are not independent"
+        scoreless = [run for run, line in self.compared.items() if line.get("episode/score") is None]
+        if 0 < len(scoreless) < len(runs):
+            yield f"{_names(scoreless)} had ended no episode at {at}, so the group's score is of the others"
+        if len(runs) > 1 and any(run.evaluations for run in runs) and not self.evaluations:
+            yield f"{_names(runs)} were not all evaluated at one step, so the group has no evaluation score"
+        if len({greedy for run in runs for greedy in run.evaluations.get("greedy", ())}) > 1:
+            yield f"the evaluations of {_names(runs)} mix greedy and sampled actions"
+
+
+def _has_trained(run: RunRecord, agent_steps: int | None = None) -> bool:
+    """By itself, before that step or its last: a branch's log begins with its parent's."""
+    return min(agent_steps or run.agent_steps, run.agent_steps) > run.origin.get("agent_steps", 0)
+
+
+def _names(runs: Sequence[RunRecord]) -> str:
+    return ", ".join(str(run.folder) for run in runs)
 
 
 def group_runs(runs: Sequence[RunRecord]) -> dict[str, list[Group]]:
     """The groups of each environment, since the scores of two cannot share an axis."""
-    found: dict[str, dict[tuple, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
+    by_environment = defaultdict(list)
     for run in runs:
-        settings = _settings(run)
-        found[settings.pop("env_name")][tuple(settings.items())].append(run)
-    return {env_name: _label(groups) for env_name, groups in found.items()}
+        by_environment[learning_settings(run.config)["env_name"]].append(run)
+    return {env_name: _label(_by_settings(own)) for env_name, own in by_environment.items()}
 
 
-def _settings(run: RunRecord) -> dict[str, Any]:
-    config, settings = run.config, learning_settings(run.config)
-    del settings["seed"]
-    scheduled = config.decay_learning_rate or config.int_coeff_fade  # then the budget shapes the learning
-    scheduled = scheduled or (
-        config.uses("importance_end") and config.importance_end != config.importance_start
-    )
-    return settings | {"num_epochs": config.last_update() if scheduled else None}
+def _by_settings(runs: list[RunRecord]) -> dict[tuple, list[RunRecord]]:
+    known = [run.registration for run in runs if run.registration]
+    names = dict.fromkeys(name for each in known for name in each)
+    changing = [name for name in names if len({each.get(name) for each in known}) > 1]
+    groups = defaultdict(list)
+    for run in runs:
+        settings = learning_settings(run.config)
+        del settings["seed"], settings["env_name"]
+        settings["num_epochs"] = run.config.last_update() if schedules_of(run.config) else None
+        settings |= {name: (run.registration or {}).get(name, "not recorded") for name in changing}
+        groups[tuple(settings.items())].append(run)
+    return groups
+
+
+def _key(name: str) -> str:
+    return key_of(name) if name in Config.model_fields else name
 
 
 def _shown(value: Any) -> str:
@@ -59,7 +128,7 @@ def _label(groups: dict[tuple, list[RunRecord]]) -> list[Group]:
             kin = [dict(other) for other in groups if dict(other)["algorithm"] == dict(key)["algorithm"]]
             apart = [name for name in shown if any(other[name] != dict(key)[name] for other in kin)]
             shown = list(dict.fromkeys(["algorithm", *(name for name in shown if name == "bonus"), *apart]))
-        settings = ", ".join(f"{key_of(name)}: {_shown(dict(key)[name])}" for name in shown)
+        settings = ", ".join(f"{_key(name)}: {_shown(dict(key)[name])}" for name in shown)
         label = settings if len(settings) <= _LONGEST_LABEL else f"group {number}"
         result.append(Group(label, settings, sorted(groups[key], key=lambda run: run.config.seed)))
     return result

@@ -20,7 +20,7 @@ _short = EngFormatter(sep="")
 
 
 def draw_maps(group: Group, suffix: str) -> Iterator[Drawing]:
-    if maps := [run.map for run in group.runs if run.map and run.map["visits"].any()]:
+    if maps := [run.map for run in group.compared if run.map and run.map["visits"].any()]:
         first_steps = np.array([arrays["first_steps"] for arrays in maps])
         caption = "The agent step at which each room was first entered: the median of the runs that did."
         yield Drawing(f"first-entries{suffix}", caption, _first_entries(first_steps, group.label))

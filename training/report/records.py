@@ -4,6 +4,7 @@ import itertools
 import json
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,19 @@ from typing import Any
 import numpy as np
 
 from training.runs import room_map
+from training.runs.identity import differences
 from training.settings import stored_config
+from util.checkpoints import Checkpoint, CheckpointFolder
 from util.config.files import read_file
 from util.config.schema import Config
 from util.errors import BadInput
-from util.metrics import EVALUATIONS, METRICS
+from util.metrics import Line, read_lines
+from util.run_folder import CONFIG, EVALUATIONS, METRICS, is_run_folder
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunRecord:
     """episodes.jsonl is not read: the metrics hold the means over its last 100 episodes."""
 
@@ -29,20 +33,53 @@ class RunRecord:
     metrics: dict[str, np.ndarray]  # a value per line that was kept, NaN where the line has none
     evaluations: dict[str, np.ndarray]
     map: dict[str, np.ndarray] | None
+    registration: dict[str, str] | None  # these two as in its checkpoint
+    origin: dict[str, Any]
+    caveats: list[str]
 
     def last(self, field: str) -> float | None:
         values = self.metrics.get(field)
         return None if values is None or np.isnan(values[-1]) else float(values[-1])
 
     @property
+    def agent_steps(self) -> int:
+        return int(self.last("agent_steps") or 0)
+
+    @property
     def finished(self) -> bool:
-        update, steps = int(self.last("update") or 0), int(self.last("agent_steps") or 0)
-        return update >= self.config.last_update(update, steps)
+        update = int(self.last("update") or 0)
+        return update >= self.config.last_update(update, self.agent_steps)
+
+    def line_at(self, agent_steps: int) -> Line:
+        """Its metrics at that step. They are empty where its log has a gap."""
+        if self.is_at(self.agent_steps, agent_steps):
+            return {field: self.last(field) for field in self.metrics}
+        lines = filter(None, read_lines(self.folder / METRICS))
+        line = next((line for line in lines if line["agent_steps"] >= agent_steps), {})
+        return line if line and self.is_at(line["agent_steps"], agent_steps) else {}
+
+    def is_at(self, own_steps: float, agent_steps: float) -> bool:
+        """To within an update, since A3C's end at slightly different steps."""
+        return abs(own_steps - agent_steps) < self.config.steps_per_update
 
 
 def read_runs(paths: Sequence[Path]) -> list[RunRecord]:
     folders = {folder.resolve(): folder for path in paths for folder in _run_folders(path)}
     return [_read_run(folder) for folder in folders.values()]
+
+
+def passed_over(paths: Sequence[Path], runs: Sequence[RunRecord]) -> Iterator[str]:
+    """A warning for each folder in `paths` that has something of a run, and is not among `runs`."""
+    read = {run.folder.resolve() for run in runs}
+    for folder in dict.fromkeys(inner for path in paths for inner in (path, *sorted(path.iterdir()))):
+        if folder.resolve() in read or not folder.is_dir():
+            continue
+        if (folder / METRICS).is_file() or is_run_folder(folder):
+            yield f"{folder} is left out, as it has no {CONFIG if (folder / METRICS).is_file() else METRICS}"
+        elif folder not in paths and not folder.name.startswith("."):
+            deeper = (log.parent for log in folder.rglob(METRICS) if log.parent.resolve() not in read)
+            if run := next(deeper, None):
+                yield f"the runs within {folder} lie too deep, and are left out. Name {run.parent} too"
 
 
 def _run_folders(path: Path) -> list[Path]:
@@ -54,41 +91,67 @@ def _run_folders(path: Path) -> list[Path]:
     folders = [
         folder
         for folder in (path, *inside)
-        if (folder / "config.yaml").is_file() and (folder / METRICS).is_file()
+        if (folder / METRICS).is_file()
+        and ((folder / CONFIG).is_file() or CheckpointFolder(folder).newest_first())
     ]
     if not folders:
-        cause = f"neither it nor a folder in it has config.yaml and {METRICS}" if inside else "it is empty"
+        cause = f"neither it nor a folder in it has {CONFIG} and {METRICS}" if inside else "it is empty"
         raise BadInput(f"{path} holds no run: {cause}")
     return folders
 
 
 def _read_run(folder: Path) -> RunRecord:
-    path = folder / "config.yaml"
-    if not (settings := {entry.key: entry.value for entry in read_file(path)}):
-        raise BadInput(f"{path} is empty")
-    evaluations = _columns(folder / EVALUATIONS) if (folder / EVALUATIONS).exists() else {}
-    config = stored_config(settings, str(path))
-    return RunRecord(
-        folder, config, _columns(folder / METRICS), evaluations, _read_map(folder / room_map.FILE)
-    )
+    saved: Checkpoint = {}
+    with suppress(BadInput):  # the logs can be drawn without it
+        saved = CheckpointFolder(folder).load_newest()[0] or {}
+    config, caveats = _read_config(folder, saved)
+    metrics, lines = _columns(folder / METRICS)
+    updates = max(saved["progress"]["update"] if saved else 0, int(np.nanmax(metrics.get("update", 0))))
+    if lines < updates:
+        caveats.append(
+            f"the log of {folder} has {lines:,} of its {updates:,} updates, so its curves have a gap"
+        )
+    evaluations = _columns(folder / EVALUATIONS)[0] if (folder / EVALUATIONS).exists() else {}
+    rooms = _read_map(folder / room_map.FILE)
+    origin = saved.get("origin") or {}
+    return RunRecord(folder, config, metrics, evaluations, rooms, saved.get("registration"), origin, caveats)
 
 
-def _columns(path: Path) -> dict[str, np.ndarray]:
-    lines = list(_thinned(path))
+def _read_config(folder: Path, saved: Checkpoint) -> tuple[Config, list[str]]:
+    """A checkpoint knows how the run was trained, whatever has become of its config.yaml."""
+    path, trained = folder / CONFIG, stored_config(saved["settings"]) if saved else None
+    try:
+        if not (settings := {entry.key: entry.value for entry in read_file(path)}):
+            raise BadInput(f"{path} is empty")
+        written = stored_config(settings, str(path))
+    except BadInput as error:
+        if trained is None:
+            raise
+        return trained, [f"{error}; the checkpoint's settings are shown"]
+    if trained and (
+        changes := differences(written, trained, places=("there", "in the checkpoint, which counts"))
+    ):
+        return trained, [f"{path} was edited: {changes}"]
+    return written, []
+
+
+def _columns(path: Path) -> tuple[dict[str, np.ndarray], int]:
+    """Also the number of lines in the file."""
+    with path.open("rb") as file:
+        count = sum(1 for _ in file)
+    lines = list(_thinned(path, count))
     names = {name for line in lines for name, value in line.items() if isinstance(value, int | float)}
     return {
         name: np.array(
             [v if isinstance(v := line.get(name), int | float) else np.nan for line in lines], float
         )
         for name in names
-    }
+    }, count
 
 
-def _thinned(path: Path) -> Iterator[dict[str, Any]]:
+def _thinned(path: Path, count: int) -> Iterator[dict[str, Any]]:
     """Evenly spaced lines, with the last whole one. A run may be writing the one after it."""
     with path.open("rb") as file:
-        count = sum(1 for _ in file)
-        file.seek(0)
         stride = count // _MOST_LINES + 1
         for index, text in enumerate(itertools.islice(file, count)):
             if (index % stride and index < count - 2) or not text.strip():

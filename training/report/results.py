@@ -30,12 +30,26 @@ def run_row(env_name: str, group: Group, run: RunRecord) -> Row:
         "rooms_found": count("episode/rooms_found"),
         "evaluation_score": evaluation.get("mean"),
         "evaluation_steps": int(evaluation["agent_steps"]) if evaluation else None,
+        "parent": run.origin.get("path", "an earlier run") if run.origin else None,
+        "fork_steps": run.origin.get("agent_steps"),
     }
 
 
-def spread(rows: Sequence[Row], field: str) -> str:
-    """The mean over runs, and their standard deviation."""
-    values = [row[field] for row in rows if row[field] is not None]
+def group_row(group: Group) -> dict[str, str]:
+    """Its runs at equal steps."""
+    lines = group.compared.values()
+    return {
+        "agent_steps": number(group.agent_steps if lines else None),
+        "episodes": "",
+        "score": _spread(line.get("episode/score") for line in lines),
+        "evaluation_score": _spread(group.evaluations),
+        "rooms_found": _spread(line.get("episode/rooms_found") for line in lines),
+    }
+
+
+def _spread(of_runs: Iterable[float | None]) -> str:
+    """The mean and the standard deviation."""
+    values = [value for value in of_runs if value is not None]
     if len(values) < 2:
         return number(values[0] if values else None)
     return f"{number(fmean(values))} ± {number(stdev(values))}"

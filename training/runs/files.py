@@ -1,27 +1,42 @@
 """The files of a run that is training. Under torchrun, only the leading rank has them."""
 
 import dataclasses
-import math
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import rnd
 from environments.contract import EnvSpec
 from training.runs import room_map
-from training.runs.identity import environment_signature
+from training.runs.identity import environment_signature, library_versions
 from training.runs.progress import Progress
 from training.runs.room_map import RoomMap
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
 from util.config.schema import Config
+from util.console import note, warn
 from util.errors import BadInput
-from util.files import write_atomically
+from util.files import set_aside, write_atomically
 from util.metrics import Logs
+from util.placement import Placement
+
+
+class _Merit(NamedTuple):
+    """An evaluation outranks any score in training, which is of many earlier weights."""
+
+    is_evaluated: bool
+    score: float
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "_Merit | None":
+        score = checkpoint.get("evaluation", Progress(**checkpoint["progress"]).score)
+        return None if score is None else cls("evaluation" in checkpoint, score)
 
 
 class RunFiles:
-    def __init__(self, config: Config, spec: EnvSpec, folder: Path, saved: Checkpoint | None) -> None:
+    def __init__(
+        self, config: Config, spec: EnvSpec, placement: Placement, folder: Path, saved: Checkpoint | None
+    ) -> None:
         """Cut the logs back to `saved`, the checkpoint that the run resumes from."""
         self._config, self._spec, self._folder = config, spec, folder
         self._checkpoints = CheckpointFolder(folder)
@@ -31,9 +46,10 @@ class RunFiles:
             "run": saved["run"] if saved else uuid.uuid4().hex,
             "origin": saved and saved["origin"],
         }
-        self._best_score = self._read_best_score()
-        agent_steps = saved["progress"]["agent_steps"] if saved else 0
-        self.logs = Logs(folder, saved["logs"] if saved else {}, agent_steps)
+        self._envs_per_process = placement.envs_per_process
+        self._best = self._read_best()
+        start = saved or {"logs": {}, "progress": dataclasses.asdict(Progress())}
+        self.logs = Logs(folder, start["logs"], start["progress"])
         self.map = RoomMap(saved and saved.get("map")) if spec.has_positions else None
         self._write_map()
 
@@ -43,8 +59,11 @@ class RunFiles:
             "id": uuid.uuid4().hex,
             **self._lineage,
             "release": rnd.__version__,
+            "versions": library_versions(),
             "settings": self._config.as_keys(),
             "environment": environment_signature(self._spec),
+            "registration": self._spec.registration,
+            "envs_per_process": self._envs_per_process,
             "progress": dataclasses.asdict(progress),
             "logs": self.logs.sync(),
             "map": self.map and self.map.state_dict(),
@@ -57,33 +76,38 @@ class RunFiles:
         self._checkpoints.add(update, content, config.keep_checkpoints, spare=config.state_dict)
         if config.save_path:
             write_atomically(config.save_path, content)
-        self.keep_if_best(checkpoint, content)
+        if not config.eval_every_steps:
+            self.keep_if_best(checkpoint, content)
         self._write_map()
 
     def keep_if_best(self, checkpoint: Checkpoint, content: bytes | None = None) -> None:
         """`content` saves encoding it again."""
-        if (score := self._score(checkpoint)) is not None and score >= self._best_score:
-            write_atomically(self._checkpoints.best, content or checkpoints.encode(checkpoint))
-            self._best_score = score
-
-    def _score(self, checkpoint: Checkpoint) -> float | None:
-        """An evaluation's, in a run that has them: the training episodes are of many earlier weights."""
-        if self._config.eval_every_steps:
-            return checkpoint.get("evaluation")
-        return Progress(**checkpoint["progress"]).score
+        merit, path = _Merit.of(checkpoint), self._checkpoints.best
+        if merit is None or (self._best and merit < self._best):
+            return
+        if self._best and merit.is_evaluated > self._best.is_evaluated and path.exists():
+            note(f"the best checkpoint by its score in training is kept as {set_aside(path, 'kept').name}")
+        write_atomically(path, content or checkpoints.encode(checkpoint))
+        self._best = merit
 
     def _write_map(self) -> None:
         if self.map:
             write_atomically(self._folder / room_map.FILE, self.map.encode())
 
-    def _read_best_score(self) -> float:
-        if not self._checkpoints.best.exists():
-            return -math.inf
+    def _read_best(self) -> _Merit | None:
+        if not (path := self._checkpoints.best).exists():
+            return None
         try:
-            score = self._score(checkpoints.load(self._checkpoints.best))
-        except UnreadableCheckpoint:  # the next save takes its place
-            return -math.inf
-        return -math.inf if score is None else score
+            best = checkpoints.load(path)
+        except UnreadableCheckpoint as error:
+            warn(f"{error}. It is kept as {set_aside(path, 'damaged').name}; the next best takes its place")
+            return None
+        if best["run"] != self._lineage["run"]:
+            note(f"{path} is not this run's, and is kept as {set_aside(path, 'kept').name}")
+            return None
+        if "evaluation" in best and not self._config.eval_every_steps:
+            note("an evaluation chose best.pt, so without EvalEverySteps it stays as it is")
+        return _Merit.of(best)
 
 
 def load_newest(folder: Path) -> Checkpoint | None:

@@ -4,8 +4,15 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+import ale_py
+import gymnasium
+import numpy as np
+import torch
 
 from environments.atari_ids import find_rom, usual_id
 from environments.contract import EnvSpec
@@ -13,7 +20,6 @@ from util.checkpoints import Checkpoint
 from util.config.learning import LEARNING_GROUPS
 from util.config.schema import Config, key_of, names_in
 from util.errors import BadInput
-from util.metrics import RECORDS
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (
@@ -51,17 +57,43 @@ def environment_signature(spec: EnvSpec) -> dict[str, Any]:
     return {"shapes": {name: list(shape) for name, shape in spec.shapes.items()}, "actions": spec.actions}
 
 
-def check_environment(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> None:
-    if checkpoint["environment"] != environment_signature(spec):
-        raise BadInput(
-            f"the checkpoint does not fit {config.env_name}: it was trained on {checkpoint['environment']}, "
-            f"and the environment now has {environment_signature(spec)}"
-        )
+def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> EnvSpec:
+    """The spec that the checkpoint's networks were built for, if the environment still fits them."""
+    for fitting in (spec, replace(spec, shapes=spec.flat_shapes or spec.shapes, notes=())):
+        if checkpoint["environment"] == environment_signature(fitting):
+            return fitting
+    raise BadInput(
+        f"the checkpoint does not fit {config.env_name}: it was trained on {checkpoint['environment']}, "
+        f"and the environment now has {environment_signature(spec)}"
+    )
 
 
-def is_run_folder(folder: Path) -> bool:
-    """A folder named checkpoints is not enough: many projects have one."""
-    return all((folder / name).exists() for name in ("checkpoints", *RECORDS))
+def registration_changes(checkpoint: Checkpoint, spec: EnvSpec) -> str:
+    """In words, how the environment's id has changed its meaning. Release 0.1 did not record it."""
+    there, here = checkpoint.get("registration") or {}, spec.registration or {}
+    return "; ".join(
+        f"the environment's registered {name} is {there.get(name, 'unset')} there and "
+        f"{here.get(name, 'unset')} here"
+        for name in there | here
+        if there and here and there.get(name) != here.get(name)
+    )
+
+
+def schedules_of(config: Config) -> list[str]:
+    """The keys that follow the budget, which then shapes the learning."""
+    schedules = {
+        "DecayLearningRate": config.decay_learning_rate,
+        "IntCoeffFade": config.int_coeff_fade and config.bonus != "none",
+        "ImportanceEnd": config.uses("importance_end") and config.importance_start != config.importance_end,
+    }
+    return [key for key, is_on in schedules.items() if is_on]
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """Of those that an exact resume depends on."""
+    libraries = {"ale-py": ale_py, "gymnasium": gymnasium, "numpy": np, "torch": torch}
+    return {name: str(library.__version__) for name, library in libraries.items()}
 
 
 def short_name(name: str) -> str:

@@ -75,7 +75,7 @@ class Run:
         self.algorithm, self.stop, self.ranks = algorithm, stop, ranks
         with ranks.together():
             saved = load_newest(folder) if ranks.leads else None
-            self._files = RunFiles(config, spec, folder, saved) if ranks.leads else None
+            self._files = RunFiles(config, spec, placement, folder, saved) if ranks.leads else None
         self.progress = ranks.follow(Progress(**saved["progress"]) if saved else Progress())
         self._state = ranks.follow(saved["state"] if saved else None)
         self.saved_update = self.progress.update if self._state else None

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from training.runs.identity import differences
-from training.runs.source import Source
 from training.settings import stored_config
 from util import checkpoints
 from util.checkpoints import Checkpoint, UnreadableCheckpoint
@@ -29,8 +28,8 @@ def claim_save_path(path: Path | None) -> Iterator[None]:
         yield
 
 
-def load_own_copy(config: Config, own: Checkpoint | None, source: Source | None) -> Checkpoint | None:
-    """The checkpoint at SavePath, if it is of this run. `own` is the newest in the run's folder."""
+def load_copy(config: Config) -> Checkpoint | None:
+    """The checkpoint at SavePath, if it has these learning settings."""
     if config.save_path is None or not config.save_path.exists():
         return None
     try:
@@ -38,8 +37,4 @@ def load_own_copy(config: Config, own: Checkpoint | None, source: Source | None)
     except UnreadableCheckpoint as error:
         warn(str(error))
         return None
-    if differences(stored_config(copy["settings"]), config):
-        return None
-    if own is not None:
-        return copy if copy["run"] == own["run"] else None
-    return copy if source is None or source.led_to(copy) else None
+    return None if differences(stored_config(copy["settings"]), config) else copy

@@ -3,17 +3,19 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from training.runs.identity import NETWORK_SETTINGS, default_folder, differences, is_run_folder
+from training.runs.identity import NETWORK_SETTINGS, default_folder, differences
 from training.settings import Request, stored_config
 from util import checkpoints
 from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
 from util.config.schema import Config
 from util.console import note, warn
 from util.errors import BadInput
+from util.run_folder import is_run_folder
 
 
 class Source(NamedTuple):
     checkpoint: Checkpoint
+    path: Path
     home: Path | None  # the run folder that it lies in, if any
     named_by_folder: bool
 
@@ -71,11 +73,13 @@ def load_source(path: Path, name: str = "") -> Source:
         raise BadInput(f"{name} does not exist")
     if not path.is_dir():
         at_home = path.parent.name == "checkpoints" and is_run_folder(path.parent.parent)
-        return Source(checkpoints.load(path), path.parent.parent if at_home else None, named_by_folder=False)
+        return Source(
+            checkpoints.load(path), path, path.parent.parent if at_home else None, named_by_folder=False
+        )
     folder = path.parent if path.name == "checkpoints" else path
     checkpoint, damaged = CheckpointFolder(folder).load_newest()
     if checkpoint is None:
         raise UnreadableCheckpoint(next(iter(damaged.values()), f"{name} holds no checkpoints"))
     for problem in damaged.values():
         warn(f"{problem}; taking an earlier one")
-    return Source(checkpoint, folder if is_run_folder(folder) else None, named_by_folder=True)
+    return Source(checkpoint, path, folder if is_run_folder(folder) else None, named_by_folder=True)

@@ -8,6 +8,7 @@ from environments.atari_ids import find_rom
 from environments.contract import EnvSpec
 from training.algorithms.table import ALGORITHMS
 from training.extension_checks import check_extensions
+from training.idle_settings import remark_on_idle_settings
 from training.networks import load_networks
 from training.pool import probe_environment
 from training.runs.agreement import agree_on_settings, check_machines, check_shares
@@ -48,9 +49,9 @@ def train(request: Request, stop: StopFlag) -> Path:
             _check_options_fit(source, config, spec)
         check_machines(config, spec, placement, ranks)
         with ranks.together():
-            folder = held.enter_context(open_folder(config, spec, source)) if ranks.leads else Path()
+            opened = held.enter_context(open_folder(config, spec, source)) if ranks.leads else (Path(), spec)
         del source
-        folder = ranks.follow(folder)
+        folder, spec = ranks.follow(opened)
         ranks.set_deadline(ranks.follow(config.hang_seconds))
         _introduce(request, config, spec, placement, ram, folder)
         _persist(lambda: Run(algorithm, config, spec, placement, folder, stop, ranks))
@@ -147,7 +148,7 @@ def _introduce(
     say(f"CPU:         environment processes {placement.env_processes}, threads {placement.learner_threads}")
     say(f"Memory:      about {format_bytes(ram)}")
     say(f"Run folder:  {folder}")
-    for remark in spec.notes:
+    for remark in (*spec.notes, *remark_on_idle_settings(request, config, spec)):
         note(remark)
     if request.preset == DEFAULT_PRESET and config.state_dict is None:
         if "image" not in spec.shapes and config.frame_stack > 1:

@@ -1,12 +1,11 @@
 """Layers of settings, such as a preset, a file and flags, and how they combine into one Config."""
 
-import difflib
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from util.config.hints import hint, letters
 from util.config.schema import Config, key_of
 from util.config.values import read_bool
 from util.errors import BadInput
@@ -30,21 +29,13 @@ class Entry(NamedTuple):
     place: str
 
 
-def _letters(key: str) -> str:
-    return re.sub(r"[-_ ]", "", key).lower()
-
-
-_NAMES = {_letters(name): name for name in [*Config.model_fields, *ALIASES, V_TRACE]}
-
-
-def nearest_name(key: str) -> str | None:
-    matches = difflib.get_close_matches(_letters(key)[:100], _NAMES, n=1)
-    return _NAMES[matches[0]] if matches else None
+NAMES = (*Config.model_fields, *ALIASES, V_TRACE)
+_NAMES = {letters(name): name for name in NAMES}
 
 
 def takes_options(key: str) -> bool:
     """Whether `key` is a setting whose value is a mapping."""
-    return _NAMES.get(_letters(key), "").endswith("_options")
+    return _NAMES.get(letters(key), "").endswith("_options")
 
 
 def entries_of(mapping: Mapping[str, Any], place: str) -> list[Entry]:
@@ -88,11 +79,10 @@ def combine(*layers: Layer) -> Config:
 
 
 def _name_of(entry: Entry) -> str:
-    if name := _NAMES.get(_letters(entry.key)):
+    if name := _NAMES.get(letters(entry.key)):
         return ALIASES.get(name, name)
-    nearest = nearest_name(entry.key)
-    hint = f"did you mean {key_of(nearest)}?" if nearest else "`rnd train --help` lists them all"
-    raise BadInput(f"{entry.place}: {entry.key:.80} is not a setting; {hint}")
+    advice = hint(entry.key, NAMES, key_of) or "`rnd train --help` lists them all"
+    raise BadInput(f"{entry.place}: {entry.key:.80} is not a setting; {advice}")
 
 
 def _value_of(name: str, entry: Entry) -> Any:

@@ -87,11 +87,14 @@ def _path(value: Any) -> Path:
     if isinstance(value, Path):
         return value.expanduser().absolute()
     text = str(value).strip()
-    for braced, bare in re.findall(r"\$\{(\w+)\}|\$(\w+)", text):
+    # A $ in the name of a folder that exists is no variable.
+    there = next((path for path in (Path(text), *Path(text).parents) if os.path.lexists(path)), Path())
+    head, tail = (f"{there}/", str(Path(text).relative_to(there))) if "$" in str(there) else ("", text)
+    for braced, bare in re.findall(r"\$\{(\w+)\}|\$(\w+)", tail):
         if not os.environ.get(braced or bare):
             raise ValueError(f"the environment variable {braced or bare} is not set")
     try:
-        return Path(os.path.expandvars(text)).expanduser().absolute()
+        return Path(head + os.path.expandvars(tail)).expanduser().absolute()
     except RuntimeError:
         raise ValueError("its ~ names no known home folder") from None
 

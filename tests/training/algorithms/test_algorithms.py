@@ -237,3 +237,26 @@ def test_r2d2_learns_from_the_stacks_memory_and_last_actions_that_its_actors_had
     train(under("r2d2", POLE, learning_rate=1e-12, max_steps_per_episode=11, env_processes=2, num_epochs=9))
     assert len(checked) > 300
     assert all(checked)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_once_the_bonus_has_faded_nothing_of_it_shapes_the_policy(algorithm):
+    settings = under(
+        algorithm, TOY, env_name="tests.toys:Wanderer-v0", int_coeff_fade=0.1, clip_grad_norm=0.01
+    )
+    first = train(settings, num_epochs=1, num_workers=1)
+    branches = [
+        train(
+            settings,
+            num_workers=1,
+            num_epochs=9,
+            state_dict=first,
+            run_dir=f"{share}",
+            rnd_update_proportion=share,
+            int_reward_discount=share,
+        )
+        for share in (0.3, 0.9)
+    ]
+    start, one, other = (load(newest(folder))["state"]["learner"]["policy"] for folder in (first, *branches))
+    torch.testing.assert_close(one, other, atol=0, rtol=0)
+    assert any(not torch.equal(one[name], start[name]) for name in one if name.endswith("weight"))

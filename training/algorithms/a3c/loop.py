@@ -17,7 +17,7 @@ from training.algorithms.a3c.shared_parameters import SharedParameters, shared_l
 from training.algorithms.a3c.worker import HogwildWorker, build_agent
 from training.algorithms.actor_critic import A2C
 from training.buffers import SharedModel
-from training.env_runner import warm_up
+from training.env_runner import resume, warm_up
 from training.evaluation.background import BackgroundEvaluation
 from training.ram import TORCH_PROCESS_BYTES, count_weights
 from training.runner_group import RunnerGroup
@@ -43,7 +43,7 @@ def run_hogwild(run: Run) -> None:
         workers = _start(run, children, shared, model)
         if saved := run.take_saved_state():
             merged.load_state_dict(saved["learner"])
-            workers.load_state_dict(saved["runner"], run.progress.update)
+            resume(workers, saved["runner"], run.progress.update)
             private = saved.get("bonuses", [])
         else:
             warm_up(config, spec, workers, lambda *_: None)
@@ -109,7 +109,7 @@ def _summarize(name: str, values: list[float], workers: int) -> float:
 def _start(run: Run, children: Children, shared: SharedParameters, model: SharedModel) -> Workers:
     common = (run.algorithm, run.config, run.spec, run.placement, shared, model, run.stop)
     started = [children.start(f"worker {n}", HogwildWorker, n, *common) for n in run.placement.envs]
-    workers = RunnerGroup(started, run.stop, model, lag=0)
+    workers = RunnerGroup(started, run.config, run.stop, model)
     workers.replies()
     devices = workers.call(HogwildWorker.describe_devices)
     learners, actors = (

@@ -123,9 +123,8 @@ class HogwildWorker(RunnerProcess):
             _, (episodes, rooms, seconds) = self.collect(counted)
 
             began = time.perf_counter()
-            learned = checked_metrics(
-                self._agent.update(self._rollout, schedule, generator), self._config, update
-            )
+            learned = self._agent.update(self._rollout, schedule, generator)
+            learned = checked_metrics(learned, self._rollout.rewards.numpy(), self._config, update)
             seconds["learning"] = time.perf_counter() - began
             metrics.append(learned | {f"time/{phase}_seconds": value for phase, value in seconds.items()})
 

@@ -65,6 +65,6 @@ def start_actors(run: Run, loop: Lockstep) -> tuple[Runner, str]:
         device = in_turn(run.placement.actor, config.run_device, number)
         shared = (run.algorithm, config, run.spec, loop.slots, loop.model, run.stop)
         started.append(loop.children.start(f"actor {number}", ActorProcess, envs, device, *shared))
-    actors = RunnerGroup(started, run.stop, loop.model, config.policy_lag)
+    actors = RunnerGroup(started, config, run.stop, loop.model)
     actors.replies()
     return actors, ", ".join(sorted(set(actors.call(ActorProcess.describe_device))))

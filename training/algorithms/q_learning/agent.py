@@ -56,7 +56,7 @@ class ReplayAgent:
         importance = config.importance_start + schedule.spent * (
             config.importance_end - config.importance_start
         )
-        weights = [config.ext_coeff, schedule.int_coeff * bool(self._agent.settings.int_coeff)]
+        weights = [config.ext_coeff, schedule.applied_to(self._agent.settings).int_coeff]
         self._agent.policy.stream_weights.copy_(torch.tensor(weights))
 
         def ask_replay(step: int) -> None:
@@ -75,7 +75,7 @@ class ReplayAgent:
         for step in range(due + 1):
             ask_replay(step)
             if step < due:
-                steps.append(self._gradient_step(self._batches[step % 2], schedule.learning_rate, generator))
+                steps.append(self._gradient_step(self._batches[step % 2], schedule, generator))
             self._await_replay()
         names = dict.fromkeys(name for metrics in steps for name in metrics)
         means = {name: fmean(metrics[name] for metrics in steps if name in metrics) for name in names}
@@ -91,9 +91,9 @@ class ReplayAgent:
         return int(due)
 
     def _gradient_step(
-        self, batch: SharedArrays, learning_rate: float, generator: torch.Generator
+        self, batch: SharedArrays, schedule: Schedule, generator: torch.Generator
     ) -> dict[str, float]:
-        metrics, errors = self._agent.learn(as_tensors(Batch, batch), learning_rate, generator)
+        metrics, errors = self._agent.learn(as_tensors(Batch, batch), schedule, generator)
         batch["errors"][:] = errors.nan_to_num(1.0, 1.0)  # the metrics report it; the replay could not draw
         self._counts["gradient_steps"] += 1
         if self._target_interval and self._counts["gradient_steps"] % self._target_interval == 0:

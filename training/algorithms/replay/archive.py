@@ -5,11 +5,12 @@ import json
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from training.algorithms.replay.store import Replay
-from util.files import replacing
+from util.files import write_atomically
 
 _BLOCK_BYTES = 1 << 24
 _STORED_AS = {"hidden_states": "memory", "hidden_state_size": "memory_size"}
@@ -17,13 +18,17 @@ _STORED_AS = {"hidden_states": "memory", "hidden_state_size": "memory_size"}
 
 def save(replay: Replay, path: Path, token: str, heartbeat: Callable[[], None]) -> None:
     """`token` ties the file to the checkpoint that holds it too."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("header.json", _header(replay, token))
-        for name, blocks in _parts(replay):
-            with archive.open(name, "w", force_zip64=True) as part:
-                for block in blocks:
-                    part.write(block.data)
-                    heartbeat()
+
+    def write(file: BinaryIO) -> None:
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.writestr("header.json", _header(replay, token))
+            for name, blocks in _parts(replay):
+                with archive.open(name, "w", force_zip64=True) as part:
+                    for block in blocks:
+                        part.write(block.data)
+                        heartbeat()
+
+    write_atomically(path, write)
 
 
 def load(replay: Replay, path: Path, token: str, heartbeat: Callable[[], None]) -> None:

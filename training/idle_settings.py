@@ -1,0 +1,38 @@
+"""Settings that were asked for, and that another setting or the environment switches off."""
+
+from collections.abc import Iterator
+
+from environments.atari_ids import find_rom
+from environments.contract import EnvSpec
+from training.settings import Request
+from util.config.schema import Config, key_of
+
+_ATARI = ("use_sticky_action", "sticky_action_prob", "frame_skip", "noop_starts", "terminal_on_life_loss")
+_IMAGE = ("image_height", "image_width", "normalize_images")
+_BONUS = (
+    *("bonus_options", "bonus_size", "bonus_outputs", "bonus_limit", "bonus_scale_memory", "center_bonus"),
+    *("int_coeff", "int_coeff_fade", "int_reward_discount", "rnd_update_proportion"),
+)
+
+
+def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> Iterator[str]:
+    """A file often lists every key, so there only a changed setting of the environment gets a remark."""
+    by_epsilon, is_atari, default = config.exploration == "epsilon", find_rom(config.env_name), Config()
+    changed = [
+        name for name in (*_ATARI, *_IMAGE) if request.file.get(name) not in (None, getattr(default, name))
+    ]
+    rules = [
+        (is_atari, f"on {config.env_name}, which is no Atari game", _ATARI),
+        ("image" in spec.shapes, f"on {config.env_name}, which has no image", _IMAGE),
+        (config.use_sticky_action or not is_atari, "without UseStickyAction", ["sticky_action_prob"]),
+        (config.bonus != "none", "without a Bonus", _BONUS),
+        (config.recurrent, "without Recurrent", ["recurrent_cell"]),
+        (config.policy_lag, "without PolicyLag 1", ["lag_correction"]),
+        (by_epsilon, "without Exploration epsilon", ["epsilon_start", "epsilon_end", "epsilon_steps"]),
+        (not by_epsilon, "without Exploration td or variance", ["sigma_coeff"]),
+        (config.eval_every_steps, "without EvalEverySteps", ["eval_episodes", "eval_frames", "eval_greedy"]),
+    ]
+    asked = {name for name, value in request.flags.items() if value is not None}.union(changed)
+    for is_met, reason, names in rules:
+        if not is_met and (keys := [key_of(name) for name in names if name in asked]):
+            yield f"{', '.join(keys)} {'have' if keys[1:] else 'has'} no effect {reason}"

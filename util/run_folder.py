@@ -1,0 +1,15 @@
+"""The names in a run folder, and how to know one. It imports nothing heavy."""
+
+from pathlib import Path
+
+CONFIG, EVALUATIONS = "config.yaml", "evaluations.jsonl"
+METRICS, EPISODES = RECORDS = ("metrics.jsonl", "episodes.jsonl")
+
+
+def is_run_folder(folder: Path) -> bool:
+    """Also one that was partly deleted. No single file is enough: many projects have one of these names."""
+    logs = [(folder / name).exists() for name in RECORDS]
+    if all(logs) and (folder / "checkpoints").is_dir():
+        return True
+    has_our_settings = (folder / CONFIG).is_file() and b"\nStateDict: null" in (folder / CONFIG).read_bytes()
+    return has_our_settings + any(folder.glob("checkpoints/update-*.pt")) + any(logs) >= 2
