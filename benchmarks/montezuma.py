@@ -24,14 +24,14 @@ _DATA, _DOCS = harness.RESULTS / "montezuma.csv", harness.ROOT / "docs"
 
 class Arm(NamedTuple):
     label: str
-    seeds: tuple[int, ...]  # the preset was tuned on 0, 1, 11 and 12
+    seeds: tuple[int, ...]  # tuning used 0, 1, 11, 12, 21 and 22
     changes: harness.Settings
 
 
 _ARMS = {
-    "rnd": Arm("RND", (21, 22, 23, 24), {}),
-    "none": Arm("no bonus", (21, 22), {"bonus": "none", "total_steps": 1_000_000}),
-    "venture": Arm("Venture", (21,), {"env_name": "Venture"}),
+    "rnd": Arm("RND", (23, 24, 25, 26), {}),
+    "none": Arm("no bonus", (23, 24), {"bonus": "none", "total_steps": 1_000_000}),
+    "venture": Arm("Venture", (23,), {"env_name": "Venture"}),
 }
 Run = tuple[str, int]  # an arm and a seed
 
