@@ -63,6 +63,7 @@ def test_a_checkpoint_alone_plays_with_the_trainings_environment_settings():
     shutil.rmtree("run")
     result = evaluate("alone.pt", eval_episodes=2)
     assert (result["lengths"], result["rooms"], result["agent_steps"]) == ([13, 13], [[1], [1]], 24)
+    del result["success_interval"]
     assert "10,360 to 10,680" in describe(result | {"interval": [10360, 10680]})
     assert "Rooms:  1 per episode; entered: 1" in describe(result)
 

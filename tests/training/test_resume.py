@@ -42,8 +42,8 @@ def test_a_raised_budget_continues_exactly(lag, recurrent):
 def test_a_stop_within_an_update_or_a_rollout_saves_the_last_boundary(monkeypatch, lag, owner, method):
     stop, calls, original = StopFlag(), [], getattr(owner, method)
 
-    def stop_at_the_fifth_call(*arguments):
-        calls.append(original(*arguments))
+    def stop_at_the_fifth_call(*arguments, **options):
+        calls.append(original(*arguments, **options))
         if len(calls) == 5:
             stop.request(15)
         return calls[-1]

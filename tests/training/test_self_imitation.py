@@ -32,8 +32,8 @@ def test_it_resumes_exactly(algorithm, lag):
 def test_a_stop_within_an_update_leaves_the_routes_as_they_were(monkeypatch):
     stop, steps, step = StopFlag(), [], TrainState.step
 
-    def stop_within_the_fourth_update(*arguments):
-        steps.append(step(*arguments))
+    def stop_within_the_fourth_update(*arguments, **options):
+        steps.append(step(*arguments, **options))
         if len(steps) == 11:
             stop.request(15)
         return steps[-1]
