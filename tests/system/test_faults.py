@@ -192,7 +192,7 @@ def test_a_child_that_always_dies_is_given_up_on_with_status_1():
     result = run(TOY, env_name="tests.toys:Crashes-v0", num_init_steps=30)
     assert result.returncode == 1
     assert result.stderr.count("resuming from the last checkpoint") == 3
-    assert "killed by signal 9 (Killed); giving up after 3 restarts" in result.stderr
+    assert "(Killed), while it ran tests.toys:Crashes-v0; giving up after 3 restarts" in result.stderr
 
 
 @pytest.mark.parametrize(
