@@ -1,36 +1,151 @@
-"""Discrete action spaces as a list, into which the policy chooses an index."""
+"""From the policy's choices to the actions of a Gymnasium space, and from its masks to the policy's."""
 
-import itertools
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from environments.contract import Choice
+from environments.observations import as_array, leaves
 from util.errors import BadInput
 
-MAX_ACTIONS = 10_000
+MAX_JOINT_ACTIONS = 10_000  # with more combinations, each component gets a head of its own
+MAX_OUTPUTS = 65_536
+MASK = "action_mask"
+_UNBOUNDED = 1e15  # many spaces declare the largest number of their type in place of infinity
 
 
-def list_actions(space: spaces.Space) -> list[Any]:
-    """Every action that `space` allows."""
-    if isinstance(space, spaces.Discrete):
-        _check_count(space, [space.n])
-        return list(range(int(space.start), int(space.start) + int(space.n)))
-    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-        starts = np.array(getattr(space, "start", np.zeros(space.shape)), space.dtype)
-        counts = np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist()
-        _check_count(space, counts)
-        return [starts + np.array(choice, space.dtype).reshape(space.shape) for choice in np.ndindex(*counts)]
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        parts = [list_actions(part) for part in (space.values() if isinstance(space, spaces.Dict) else space)]
-        _check_count(space, [len(part) for part in parts])
-        choices = itertools.product(*parts)
-        return [dict(zip(space, c, strict=True)) if isinstance(space, spaces.Dict) else c for c in choices]
-    kind = "continuous" if isinstance(space, spaces.Box) else "of an unsupported kind"
-    raise BadInput(f"its actions are {kind} ({space}), and only discrete actions are supported")
+def action_writer(space: spaces.Space) -> "DiscreteActions | BoxActions":
+    parts = [leaf for _, leaf in leaves(space)]
+    if parts and all(isinstance(leaf, spaces.Box) for leaf in parts):
+        return BoxActions(space)
+    if parts and all(
+        isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) for leaf in parts
+    ):
+        return DiscreteActions(space)
+    raise BadInput(
+        f"its actions are {space}. Supported are Box, or Discrete, MultiDiscrete and MultiBinary, and a "
+        "Tuple or Dict of either kind alone. A gymnasium.ActionWrapper in EnvWrappers can convert others"
+    )
 
 
-def _check_count(space: spaces.Space, counts: list[Any]) -> None:
-    if (count := math.prod(map(int, counts))) > MAX_ACTIONS:
-        raise BadInput(f"{space} has {count:,} different actions; the limit is {MAX_ACTIONS:,}")
+class DiscreteActions:
+    """A choice is the index of a combination, or with `components` an index for each of them."""
+
+    continuous = False
+
+    def __init__(self, space: spaces.Space) -> None:
+        self._space, self._counts = space, [count for _, leaf in leaves(space) for count in _counts(leaf)]
+        self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
+        joint = math.prod(self._counts)
+        self.components = tuple(self._counts) if joint > MAX_JOINT_ACTIONS and self._counts[1:] else ()
+        self.outputs = sum(self.components) or joint
+        _check_size(space, len(self._counts) * max(self._counts))
+
+    def __call__(self, choice: Choice) -> Any:
+        """A new object, which the environment may change."""
+        if self._start is not None and isinstance(choice, int):
+            return self._start + choice
+        indices: list[int] = []
+        if isinstance(choice, int):
+            for count in reversed(self._counts):
+                choice, index = divmod(choice, count)
+                indices.insert(0, index)
+        return _assemble(self._space, _discrete_leaves(self._space, indices or np.ravel(choice).tolist()))
+
+    def mask(self, given: Any) -> np.ndarray:
+        """A flag for each output, from the flags of all components: in one row, or in a row each."""
+        try:
+            rows = (
+                given.values()
+                if isinstance(given, dict)
+                else given
+                if isinstance(given, tuple | list)
+                else [given]
+            )
+            flags = np.concatenate([as_array(row).ravel() for row in rows]).astype(np.float32)
+        except (TypeError, ValueError):
+            flags = np.zeros(0, np.float32)
+        if len(flags) != sum(self._counts) or not ((flags == 0) | (flags == 1)).all():
+            raise BadInput(
+                f"its {MASK} is {given!r:.80}, and must be {sum(self._counts):,} booleans for {self._space}, "
+                "true where a choice is allowed"
+            )
+        parts = np.split(flags, np.cumsum(self._counts[:-1], dtype=int))
+        if not all(part.any() for part in parts):
+            raise BadInput(f"its {MASK} allows no action, though the episode goes on")
+        return flags if self.components else functools.reduce(np.multiply.outer, parts).ravel()
+
+    def first_allowed(self, mask: np.ndarray) -> Choice:
+        if self.components:
+            return [int(part.argmax()) for part in np.split(mask, np.cumsum(self._counts[:-1]))]
+        return int(mask.argmax())
+
+    def allows(self, mask: np.ndarray, choice: Choice) -> bool:
+        starts = np.cumsum([0, *self._counts[:-1]]) if self.components else 0
+        return bool(mask[starts + np.asarray(choice, int)].all())
+
+
+class BoxActions:
+    """A choice has a number for each of the space's, with -1 and 1 at the bounds, and is clipped to them.
+
+    Where a side has no bound, it keeps the environment's unit, and 0 is the allowed value nearest to 0.
+    """
+
+    continuous, components = True, ()
+
+    def __init__(self, space: spaces.Space) -> None:
+        self._space = space
+        self._boxes: list[Any] = [leaf for _, leaf in leaves(space)]
+        low, high = (
+            np.concatenate([getattr(box, side).ravel() for box in self._boxes], dtype=float)
+            for side in ("low", "high")
+        )
+        is_bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+        ends = np.where(is_bounded, [low, high], np.add.outer([-1, 1], np.clip(0, low, high)))
+        self._center, self._scale = ends.mean(axis=0), (ends[1] - ends[0]) / 2
+        self.outputs = len(low)
+        _check_size(space, self.outputs)
+
+    def __call__(self, choice: Choice) -> Any:
+        return _assemble(self._space, self._leaves(self._center + self._scale * choice))
+
+    def _leaves(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
+        for box in self._boxes:
+            own, numbers = numbers[: box.low.size].reshape(box.shape), numbers[box.low.size :]
+            own = own if box.dtype.kind == "f" else np.rint(own)
+            yield np.array(np.minimum(np.maximum(own, box.low), box.high), box.dtype)
+
+
+def _counts(leaf: Any) -> list[int]:
+    if isinstance(leaf, spaces.MultiBinary):
+        return [2] * math.prod(leaf.shape)
+    return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).tolist()
+
+
+def _discrete_leaves(space: spaces.Space, indices: list[int]) -> Iterator[Any]:
+    leaf: Any
+    for _, leaf in leaves(space):
+        own, indices = indices[: (size := math.prod(leaf.shape))], indices[size:]
+        action = np.array(np.reshape(own, leaf.shape) + getattr(leaf, "start", 0), leaf.dtype)
+        yield int(action) if isinstance(leaf, spaces.Discrete) else action
+
+
+def _assemble(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(inner, parts) for key, inner in space.items()}
+    return (
+        tuple([_assemble(inner, parts) for inner in space])
+        if isinstance(space, spaces.Tuple)
+        else next(parts)
+    )
+
+
+def _check_size(space: spaces.Space, outputs: int) -> None:
+    if not 0 < outputs <= MAX_OUTPUTS:
+        raise BadInput(
+            f"{space!s:.100} needs {outputs:,} outputs of the policy; the limits are 1 and {MAX_OUTPUTS:,}"
+        )

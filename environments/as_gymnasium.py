@@ -10,7 +10,7 @@ from environments.atari_env import AtariEnv
 from environments.atari_ids import find_rom
 from environments.contract import EnvSettings
 from environments.episodes import PLACE
-from environments.gym_env import make_gymnasium
+from environments.making import make_gymnasium
 
 
 def make_as_trained(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
@@ -18,7 +18,7 @@ def make_as_trained(settings: EnvSettings, render_mode: str | None = None) -> gy
     if rom := find_rom(settings.env_name):
         env: gymnasium.Env = Atari(AtariEnv(rom, settings), render_mode)
     else:
-        env = make_gymnasium(settings.env_name, **{"render_mode": render_mode} if render_mode else {})
+        env = make_gymnasium(settings, render_mode)
     return gymnasium.wrappers.TimeLimit(env, settings.max_steps_per_episode)
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,11 @@ class AtariEnv:
     """
 
     def __init__(self, rom: str, settings: EnvSettings) -> None:
+        if settings.env_kwargs or settings.env_wrappers or settings.use_action_masks:
+            raise BadInput(
+                "EnvKwargs, EnvWrappers and UseActionMasks are for Gymnasium environments, and this game "
+                f"runs on the bare emulator. For those, use ale_py:AtariEnv with EnvKwargs {{game: {rom}}}"
+            )
         self.ale = load_emulator(rom)
         self._actions = self.ale.getMinimalActionSet()
         self._stickiness = settings.sticky_action_prob if settings.use_sticky_action else 0.0
@@ -70,6 +76,9 @@ class AtariEnv:
         frame = {"image": self._shrink(screen)}
         return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, self._info())
 
+    def any_choice(self) -> int:
+        return 0
+
     def _info(self) -> dict[str, Any]:
         if self._room_address is None:
             return {}
@@ -92,7 +101,7 @@ class AtariEnv:
             "held_action": self._held_action,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object] = lambda: None) -> None:
         # A snapshot's layout has no version of its own, and another release may misread it in silence.
         if (writer := state.get("ale-py", ale_py.__version__)) != ale_py.__version__:
             raise UnreadableSnapshot(

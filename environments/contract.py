@@ -1,6 +1,6 @@
 """What every environment offers: single frames, raw rewards, and snapshots where it can."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 # An "image", (C, H, W) uint8, a "vector", (D,) float32, or both. Valid until the next step or reset.
 Frame = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]  # of a frame's parts
+Choice = int | list[int] | list[float]  # an action as the policy has it: see EnvSpec
 PART_DTYPES = {"image": "uint8", "vector": "float32"}
 
 
@@ -17,6 +18,9 @@ class EnvSettings:
     """The settings of the same names in docs/settings.md."""
 
     env_name: str
+    env_kwargs: dict[str, Any]
+    env_wrappers: list[Any]
+    use_action_masks: bool
     max_steps_per_episode: int
     image_height: int
     image_width: int
@@ -33,7 +37,7 @@ class EnvSpec:
     """What the trainer must know of an environment before it makes buffers and networks."""
 
     shapes: Shapes
-    actions: int
+    actions: int  # how many: the discrete actions, the choices of all components, or the continuous numbers
     frames_per_step: int
     notes: tuple[str, ...] = ()
     has_positions: bool = False  # the Place in each step's info has a row and a column
@@ -42,6 +46,17 @@ class EnvSpec:
     registration: dict[str, str] | None = None  # what a Gymnasium id stands for
     # Runs of release 0.1 read a small stack of pictures as numbers, and have these shapes.
     flat_shapes: Shapes | None = None
+    continuous: bool = False
+    components: tuple[int, ...] = ()  # the choices of each, where an action is an index for each component
+    masked: bool = False  # the vector ends with a flag for each of `actions`, 1 where it is allowed
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (self.actions,) if self.continuous else (len(self.components),) if self.components else ()
+
+    @property
+    def action_dtype(self) -> str:
+        return "float32" if self.continuous else "int64"
 
 
 class Step(NamedTuple):
@@ -62,7 +77,10 @@ class Environment(Protocol):
 
     def reset(self, seed: int | None = None) -> Frame: ...
 
-    def step(self, action: int) -> Step: ...
+    def step(self, action: Any) -> Step: ...
+
+    def any_choice(self) -> Choice:
+        """An action that is allowed now."""
 
     def render(self) -> np.ndarray:
         """The screen in color, [H, W, 3] uint8, for a video."""
@@ -70,7 +88,7 @@ class Environment(Protocol):
     def state_dict(self) -> dict[str, Any] | None:
         """Builtins from which `load_state_dict` continues exactly, or None where that cannot be done."""
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """After an UnreadableSnapshot, the environment needs a reset."""
+    def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object]) -> None:
+        """It calls `on_step` if it takes long. After an UnreadableSnapshot, the environment needs a reset."""
 
     def close(self) -> None: ...

@@ -1,15 +1,18 @@
 """An episode's line in episodes.jsonl, built from its steps. All that is only logged comes through `info`."""
 
-import itertools
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from environments.contract import Step
+from util.console import warn
 
 MAX_INFO_KEYS = 64
+SUCCESS = "is_success"
+_LARGEST = 3e38  # as TensorBoard keeps float32
 PLACE = "rnd/place"  # the key of a Place in `info`
 Episode = dict[str, Any]  # builtins only
 
@@ -34,17 +37,40 @@ def add_step(episode: Episode, step: Step) -> None:
 
 
 def finish(episode: Episode, last: Step) -> Episode:
-    info = dict(itertools.islice(_scalars(last.info).items(), MAX_INFO_KEYS))
+    info = _scalars(last.info)
+    if len(info) > MAX_INFO_KEYS:
+        warn_of_too_many_keys()
+        info = dict(sorted(info.items(), key=lambda item: item[0] != SUCCESS)[:MAX_INFO_KEYS])
     return {**episode, "terminated": last.terminated, **({"info": info} if info else {})}
 
 
+def info_means(episodes: Sequence[Episode], keys: Iterable[str] | None = None) -> dict[str, float]:
+    """Each key's mean over the episodes that have it. One that does not tell of a success had none."""
+    values = defaultdict(list)
+    for episode in episodes:
+        for key, value in episode.get("info", {}).items():
+            values[key].append(value)
+    means = {key: fmean(own) for key, own in values.items()}
+    if SUCCESS in (values if keys is None else keys):
+        means[SUCCESS] = math.fsum(values[SUCCESS]) / len(episodes)
+    return means if keys is None else {key: means[key] for key in keys if key in means}
+
+
+@cache
+def warn_of_too_many_keys() -> None:
+    warn(f"the environment's info has more than {MAX_INFO_KEYS} numbers, and the later ones are left out")
+
+
 def _scalars(info: Mapping[str, Any]) -> dict[str, float]:
-    """Its booleans and finite numbers, which JSON can hold."""
+    """Its booleans and finite numbers, of any library."""
     plain = {
-        str(key): value.item() if isinstance(value, np.generic) else value for key, value in info.items()
+        str(key): value.item()
+        if getattr(value, "shape", None) in ((), (1,)) and hasattr(value, "item")
+        else value
+        for key, value in info.items()
     }
     return {
         key: value
         for key, value in plain.items()
-        if type(value) in (bool, int) or (type(value) is float and math.isfinite(value))
+        if type(value) in (bool, int, float) and abs(value) <= _LARGEST
     }

@@ -1,24 +1,22 @@
-"""Any Gymnasium environment with discrete actions, behind our contract."""
+"""Any Gymnasium environment behind our contract. environments/replay.py adds the snapshots."""
 
-import copy
 import dataclasses
-import difflib
 import os
 import re
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 
-from environments import atari_ids
-from environments.actions import list_actions
-from environments.contract import EnvSettings, EnvSpec, Frame, Shapes, Step
+from environments import generators
+from environments.actions import MASK, DiscreteActions, action_writer
+from environments.contract import Choice, EnvSettings, EnvSpec, Frame, Shapes, Step
+from environments.making import make_gymnasium
 from environments.observations import ObservationReader, as_array
 from environments.registration import describe_registration
-from environments.user_modules import import_user_module, user_folders
 from util.errors import BadInput
-from util.seeds import derive_seed
 
 _RESET_API = "reset(seed=None, options=None) must return (observation, info), as Gymnasium's API has it"
 _STEP_API = "step() must return (observation, reward, terminated, truncated, info)"
@@ -34,34 +32,60 @@ class Codec:
         for name in ("observation_space", "action_space"):
             if not isinstance(space := getattr(env, name, None), gymnasium.Space):
                 raise BadInput(f"its {name} must be a gymnasium.Space, and is {space!r:.60}")
-        self._actions = list_actions(env.action_space)
-        arguments = (env.observation_space, settings.image_height, settings.image_width)
+        self.action, seen = action_writer(env.action_space), env.observation_space
+        self.masks = (
+            self.action if settings.use_action_masks and isinstance(self.action, DiscreteActions) else None
+        )
+        if settings.use_action_masks and not self.masks:
+            raise BadInput(f"UseActionMasks is for discrete actions, and its are {env.action_space}")
+        if self.masks and isinstance(seen, spaces.Dict):
+            seen = spaces.Dict([(key, part) for key, part in seen.items() if key != MASK])
+        arguments = (seen, settings.image_height, settings.image_width)
         read, flat = ObservationReader(*arguments), None
         with suppress(BadInput):
-            flat = ObservationReader(*arguments, flat_stacks=True)
-        self.frame = read = flat if flat and flat.shapes == shapes else read
+            flat = None if self.masks else ObservationReader(*arguments, flat_stacks=True)
+        self._read = read = flat if flat and flat.shapes == shapes else read
+        vector = {"vector": (read.shapes.get("vector", (0,))[0] + self.action.outputs,)} if self.masks else {}
         self.spec = EnvSpec(
-            read.shapes,
-            len(self._actions),
+            read.shapes | vector,
+            self.action.outputs,
             frames_per_step=1,
             notes=tuple(read.notes),
             grids=tuple(read.grids),
             flat_shapes=flat.shapes if flat else None,
+            continuous=self.action.continuous,
+            components=self.action.components,
+            masked=settings.use_action_masks,
         )
 
-    def action(self, index: int) -> Any:
-        """A copy, which the environment may change."""
-        action = self._actions[index]
-        return action if type(action) is int else copy.deepcopy(action)
+    def frame(self, observation: Any, info: Any = None, is_final: bool = False) -> Frame:
+        """With UseActionMasks, its vector ends with the mask. An episode's final one needs none."""
+        frame = self._read(observation)
+        if self.masks:
+            try:
+                mask = self.masks.mask(_given_mask(observation, info))
+            except BadInput:
+                if not is_final:
+                    raise
+                mask = np.ones(self.masks.outputs, np.float32)
+            frame["vector"] = np.concatenate([frame["vector"], mask]) if "vector" in frame else mask
+        return frame
+
+
+def _given_mask(observation: Any, info: Any) -> Any:
+    for holder in (observation, info):
+        if isinstance(holder, dict) and MASK in holder:
+            return holder[MASK]
+    raise BadInput(
+        f"UseActionMasks needs the key {MASK} in the observation, or in the info of reset() and step()"
+    )
 
 
 class GymEnv:
-    """It has no snapshots: Gymnasium has no way to take one that works for every environment."""
-
     def __init__(self, settings: EnvSettings, shapes: Shapes | None = None, renders: bool = False) -> None:
         for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if renders else ():
             os.environ.setdefault(driver, "dummy")
-        self._env = env = make_gymnasium(settings.env_name, **{"render_mode": "rgb_array"} if renders else {})
+        self.env = env = make_gymnasium(settings, "rgb_array" if renders else None)
         self._frame: Frame = {}
         try:
             self._codec = Codec(env, settings, shapes)
@@ -75,22 +99,22 @@ class GymEnv:
         )
 
     def reset(self, seed: int | None = None) -> Frame:
-        if seed is not None:  # an opponent or a noisy sensor often samples from these
-            for name in ("action_space", "observation_space"):
-                getattr(self._env, name).seed(derive_seed(seed, name))
+        if seed is not None:
+            generators.seed_around(self.env, seed)
         try:
-            result = self._env.reset(seed=seed)
+            result = self.env.reset(seed=seed)
         except TypeError as error:
             if re.search("unexpected keyword argument '(seed|options)'", str(error)):
                 raise BadInput(f"{error}. {_RESET_API}") from error
             raise
         if not (isinstance(result, tuple) and len(result) == 2):
             raise BadInput(_RESET_API)
-        return self._codec.frame(result[0])
+        self._frame = self._codec.frame(*result)
+        return self._frame
 
-    def step(self, action: int) -> Step:
+    def step(self, action: Choice) -> Step:
         try:
-            result = self._env.step(self._codec.action(action))
+            result = self.env.step(self._codec.action(action))
         except ValueError as error:
             if "(expected 5, got 4)" in str(error):  # Gymnasium's TimeLimit unpacks the result before us
                 raise BadInput(_STEP_API) from error
@@ -98,20 +122,26 @@ class GymEnv:
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise BadInput(_STEP_API)
         observation, reward, terminated, truncated, info = result
-        self._frame = self._codec.frame(observation)
-        return Step(
-            self._frame,
-            one_number(reward, "reward"),
-            terminated is not None and bool(one_number(terminated, "terminated")),
-            truncated is not None and bool(one_number(truncated, "truncated")),
-            info=info if isinstance(info, dict) else {},
-        )
+        terminated = terminated is not None and bool(one_number(terminated, "terminated"))
+        truncated = truncated is not None and bool(one_number(truncated, "truncated"))
+        self._frame = self._codec.frame(observation, info, terminated or truncated)
+        info = info if isinstance(info, dict) else {}
+        return Step(self._frame, one_number(reward, "reward"), terminated, truncated, info=info)
+
+    def allows(self, action: Choice) -> bool:
+        masks = self._codec.masks
+        return not masks or masks.allows(self._frame["vector"][-masks.outputs :], action)
+
+    def any_choice(self) -> Choice:
+        if masks := self._codec.masks:
+            return masks.first_allowed(self._frame["vector"][-masks.outputs :])
+        return np.zeros(self.spec.action_shape, self.spec.action_dtype).tolist()
 
     def render(self) -> np.ndarray:
         """Its own picture, or else the image that the agent sees."""
-        if self._env.render_mode == "rgb_array":
+        if self.env.render_mode == "rgb_array":
             try:
-                screen = np.array(self._env.render(), np.uint8, ndmin=2)
+                screen = np.array(self.env.render(), np.uint8, ndmin=2)
             except gymnasium.error.DependencyNotInstalled as error:
                 raise BadInput(f"it cannot draw a video: {error}") from error
         elif "image" in self._frame:
@@ -123,14 +153,8 @@ class GymEnv:
         screen = np.atleast_3d(screen)
         return np.ascontiguousarray(screen[..., [0, 1, 2] if screen.shape[2] >= 3 else [0, 0, 0]])
 
-    def state_dict(self) -> None:
-        return None
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        raise TypeError("a Gymnasium environment has no snapshots")
-
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
 
 def one_number(value: Any, name: str) -> float:
@@ -140,42 +164,3 @@ def one_number(value: Any, name: str) -> float:
         if not isinstance(number, str | bytes):
             return float(number)
     raise BadInput(f"step() returned {value!r:.60} as its {name}, which must be one number")
-
-
-def make_gymnasium(env_name: str, **options: Any) -> gymnasium.Env:
-    module, _, env_id = env_name.rpartition(":")
-    try:
-        with user_folders() if module else nullcontext():
-            if module:
-                import_user_module(module)
-            # The checker only warns, and only at first; ObservationReader checks every step.
-            return gymnasium.make(env_id, disable_env_checker=True, **options)
-    except gymnasium.error.UnregisteredEnv as error:
-        if "-ram" in env_id and (rom := atari_ids.find_rom(env_id.replace("-ram", ""))):
-            raise BadInput(
-                f"this id asks for the game's RAM, and Atari games are played from pixels here. Use "
-                f"{atari_ids.usual_id(rom)}, or register your own id with obs_type='ram'"
-            ) from error
-        known = [name for name in gymnasium.registry if not atari_ids.find_rom(name)]
-        known += [
-            atari_ids.usual_id(rom).removesuffix("NoFrameskip-v4") for rom in atari_ids.games().values()
-        ]
-        stem = env_id.removeprefix("ALE/").replace("NoFrameskip", "")
-        nearest = difflib.get_close_matches(stem, known, n=1, cutoff=0.7)
-        hint = f"Did you mean {nearest[0]}? " if nearest else ""
-        raise BadInput(
-            f"no Atari game or Gymnasium environment has this id. {hint}"
-            "One that a module registers is written module:EnvId, as in minigrid:MiniGrid-Empty-8x8-v0"
-        ) from error
-    except (gymnasium.error.Error, ImportError) as error:
-        raise BadInput(str(error)) from error
-    except TypeError as error:
-        if "gymnasium.Env" in str(error):  # its class is of the old Gym, or of neither
-            raise BadInput(str(error)) from error
-        if wrong := re.search(
-            r"\S+\(\) (missing \d+ required|got an unexpected).*?(?= was raised|$)", str(error)
-        ):
-            raise BadInput(
-                f"{wrong[0]}. Its arguments are set by gymnasium.register(..., kwargs={{...}})"
-            ) from error
-        raise

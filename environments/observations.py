@@ -29,7 +29,7 @@ class ObservationReader:
         self._numbers: list[_Numbers | _Choices] = []
         self.notes: list[str] = []
         self.grids: list[tuple[int, tuple[int, ...]]] = []
-        for path, leaf in _leaves(space, ()):
+        for path, leaf in leaves(space):
             if (
                 isinstance(leaf, spaces.Box)
                 and _is_picture(leaf)
@@ -77,10 +77,10 @@ class ObservationReader:
         return frame
 
 
-def _leaves(space: spaces.Space, path: tuple) -> Iterator[tuple[tuple, spaces.Space]]:
+def leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(inner, (*path, key))
+            yield from leaves(inner, (*path, key))
     else:
         yield path, space
 

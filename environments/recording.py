@@ -1,10 +1,9 @@
 """Keeping what a video needs of an environment's first episode."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from environments.contract import Environment, Frame, Step
+from environments.contract import Choice, Environment, Frame, Step
 from environments.episodes import PLACE
 
 # Of a step: "screen" [H, W, 3] uint8, the frames "before" and "frame", "action", "reward" and "room".
@@ -16,6 +15,11 @@ class Recorded:
 
     def __init__(self, environment: Environment, shots: list[Shot]) -> None:
         self._environment, self._shots, self.spec = environment, shots, environment.spec
+        self.render, self.close, self.any_choice = (
+            environment.render,
+            environment.close,
+            environment.any_choice,
+        )
         self._resets = 0
         self._frame: Frame = {}
 
@@ -24,7 +28,7 @@ class Recorded:
         self._frame = _copy(self._environment.reset(seed))
         return self._frame
 
-    def step(self, action: int) -> Step:
+    def step(self, action: Choice) -> Step:
         step = self._environment.step(action)
         if self._resets == 1:
             frame = _copy(step.frame)
@@ -34,17 +38,11 @@ class Recorded:
             self._frame = frame
         return step
 
-    def render(self) -> np.ndarray:
-        return self._environment.render()
-
     def state_dict(self) -> None:
         return None
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object]) -> None:
         raise TypeError("a recorded environment has no snapshots")
-
-    def close(self) -> None:
-        self._environment.close()
 
 
 def _copy(frame: Frame) -> Frame:

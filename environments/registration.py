@@ -15,8 +15,8 @@ _LONGEST_TEXT = 60  # characters; a longer value is cut, and ends in a hash
 
 def describe_registration(env: gymnasium.Env) -> dict[str, str]:
     """The class, its arguments, the time limit and the wrappers, as `gymnasium.register` was given them."""
-    assert env.unwrapped.spec is not None
-    spec = gymnasium.spec(env.unwrapped.spec.id)
+    if not (spec := gymnasium.registry.get(getattr(env.unwrapped.spec, "id", ""))):
+        return {"class": json.dumps(type(env.unwrapped).__name__)}
     fields = {
         **{f"argument {name}": value for name, value in spec.kwargs.items() if name != "render_mode"},
         "class": type(env.unwrapped).__name__,

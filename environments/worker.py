@@ -7,21 +7,23 @@ ends it. Its messages are builtins only: see environments/user_modules.py.
 import copy
 import dataclasses
 import math
-import random
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 
+from environments import generators
 from environments.atari_env import AtariEnv
 from environments.atari_ids import find_rom
 from environments.contract import PART_DTYPES, Environment, EnvSettings, Frame, Shapes, UnreadableSnapshot
 from environments.episodes import PLACE, add_step, finish, new_episode
 from environments.gym_env import GymEnv
+from environments.making import user_modules
 from environments.recording import Recorded, Shot
+from environments.replay import Replayable
 from environments.user_modules import describe_error, give_way_for_good, import_user_module, user_folders
 from util.child import Heartbeat
 from util.console import warn
@@ -31,30 +33,26 @@ from util.seeds import derive_seed
 from util.shared import SharedArrays
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
+_DRAWS_FROM_GLOBALS = (
+    "draws from `random` or `np.random` cannot be replayed, as those from `self.np_random` can"
+)
 
 
 def make_environment(
     settings: EnvSettings, shapes: Shapes | None = None, renders: bool = False
 ) -> Environment:
     rom = find_rom(settings.env_name)
-    return AtariEnv(rom, settings) if rom else GymEnv(settings, shapes, renders)
+    return AtariEnv(rom, settings) if rom else Replayable(GymEnv(settings, shapes, renders))
 
 
-def _import_its_module(settings: EnvSettings) -> None:
-    """Ahead of the first environment, so that the generators of the libraries that it imports get a seed."""
-    _seed_global_generators(derive_seed(settings.seed, "import"))
-    if (module := settings.env_name.rpartition(":")[0]) and not find_rom(settings.env_name):
+def _import_its_modules(settings: EnvSettings) -> None:
+    """Ahead of the first environment, so that the generators of the libraries that they import get a seed."""
+    generators.seed_globals(derive_seed(settings.seed, "import"))
+    if (modules := user_modules(settings)) and not find_rom(settings.env_name):
         give_way_for_good()
         with user_folders():
-            import_user_module(module)
-
-
-def _seed_global_generators(seed: int) -> None:
-    """Many environments draw from these, and not from their own `np_random`."""
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+            for module in modules:
+                import_user_module(module)
 
 
 @contextmanager
@@ -88,11 +86,11 @@ class Probe:
         """The fields of the EnvSpec, and the bytes that the process takes with one environment in it."""
         name = f"EnvName {self._settings.env_name}"
         with _blaming(lambda: name):
-            _import_its_module(self._settings)
+            _import_its_modules(self._settings)
             environment = make_environment(self._settings)
             try:
                 environment.reset(seed=0)
-                environment.step(0)
+                environment.step(environment.any_choice())
                 return dataclasses.asdict(environment.spec), resident_bytes()
             finally:
                 _close(environment, name)
@@ -128,9 +126,9 @@ class Worker:
         )
         with _blaming(lambda: self._name(index)), ExitStack() as on_failure:
             on_failure.callback(self.close)
-            _import_its_module(settings)
+            _import_its_modules(settings)
             for index in indices:
-                _seed_global_generators(derive_seed(settings.seed, "construction", first + index))
+                generators.seed_globals(derive_seed(settings.seed, "construction", first + index))
                 environment = make_environment(settings, shapes, renders and index == 0)
                 self._environments[index] = (
                     Recorded(environment, self._shots) if video and index == 0 else environment
@@ -138,16 +136,16 @@ class Worker:
                 heartbeat()
             on_failure.pop_all()
 
-    def reset(self, slot: int, purpose: str) -> None:
-        """Begin new episodes, seeded by `purpose`, at the slot's state 0."""
+    def reset(self, slot: int, purpose: str, only: list[int] | None = None) -> None:
+        """Begin new episodes, seeded by `purpose`, at the slot's state 0: in all columns, or `only` these."""
         write, index = _state_writer(self._slots[slot], 0), -1
         with _blaming(lambda: self._name(index)):
-            for index, environment in self._environments.items():
+            for index in sorted(self._environments.keys() & (self._environments if only is None else only)):
                 self._episodes[index] = new_episode()
                 seed = derive_seed(self._settings.seed, purpose, self._first + index)
-                _seed_global_generators(derive_seed(seed, "global generators"))
-                write(index, environment.reset(seed), 0)
+                write(index, self._environments[index].reset(seed), 0)
                 self._heartbeat()
+        generators.mark_globals()
 
     def step(self, slot: int, step: int) -> list[dict[str, Any]]:
         """Take step `step` in every environment, and return the episodes that it ended."""
@@ -196,20 +194,30 @@ class Worker:
     def state_dict(self) -> list[dict[str, Any] | None]:
         """A snapshot of each environment, or None for one that has none."""
         snapshots = {index: environment.state_dict() for index, environment in self._environments.items()}
+        if not find_rom(self._settings.env_name) and generators.globals_have_moved():
+            snapshots = {index: {"obstacle": _DRAWS_FROM_GLOBALS} for index in snapshots}
         return [
             snapshot and {"environment": snapshot, "episode": copy.deepcopy(self._episodes[index])}
             for index, snapshot in snapshots.items()
         ]
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> str | None:
-        """Returns the cause if that could not be done. The environments then need a reset."""
+    def load_state_dict(self, states: list[dict[str, Any] | None]) -> dict[int, str]:
+        """Returns the cause for each column where that could not be done. Those then need a reset."""
+        causes, name = {}, self._settings.env_name
         for (index, environment), state in zip(self._environments.items(), states, strict=True):
-            try:
-                environment.load_state_dict(state["environment"])
-            except UnreadableSnapshot as error:
-                return str(error)
-            self._episodes[index] = copy.deepcopy(state["episode"])
-        return None
+            if state is None:
+                causes[index] = f"the checkpoint has no snapshots of {name}"
+            elif obstacle := state["environment"].get("obstacle"):
+                causes[index] = f"in {name}, {obstacle}"
+            else:
+                try:
+                    with _blaming(partial(self._name, index)):
+                        environment.load_state_dict(state["environment"], self._heartbeat)
+                except UnreadableSnapshot as error:
+                    causes[index] = f"in {name}, {error}"
+                self._episodes[index] = copy.deepcopy(state["episode"])
+        generators.mark_globals()
+        return causes
 
     def close(self) -> None:
         self.retire(list(self._environments))

@@ -25,7 +25,7 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any] | None = None, **ov
 
     Args:
         config: a preset's name, the path of a YAML file, or a mapping of settings.
-        overrides: settings in snake_case, which win over `config`. `bonus` and `encoder` may be classes.
+        overrides: settings in snake_case, which win over `config`. A `module:Class` may be the class.
 
     Raises:
         ValueError: a setting, an environment or a checkpoint was refused.
@@ -37,7 +37,7 @@ def train(config: str | os.PathLike[str] | Mapping[str, Any] | None = None, **ov
     # Above the standard streams' numbers, one of which is free if the caller was started without it.
     with tempfile.TemporaryFile() as file, os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)) as answer:
         request = {"config": config, "overrides": overrides, "path": sys.path, "answer": answer.fileno()}
-        status = _run(json.dumps(request, default=_plain), answer.fileno())
+        status = _run(json.dumps(_named(request), default=_plain), answer.fileno())
         answer.seek(0)
         outcome = json.loads(answer.read() or "{}")
     if status == 0:
@@ -56,17 +56,22 @@ def command() -> None:
     os.execve(sys.executable, [sys.executable, "-P", "-m", "training", *sys.argv[1:]], environment)
 
 
+def _named(tree: Any) -> Any:
+    """With plain dicts, and with names for the classes that are keys, as wrappers with arguments are."""
+    if isinstance(tree, Mapping):
+        return {_importable_name(key) if isinstance(key, type) else key: _named(tree[key]) for key in tree}
+    return list(map(_named, tree)) if isinstance(tree, list | tuple) else tree
+
+
 def _plain(value: Any) -> Any:
     """What JSON cannot hold: a class travels as its name, numpy as builtins, and a path as text."""
     if isinstance(value, type):
         return _importable_name(value)
-    if hasattr(value, "state_dict"):
+    if hasattr(value, "state_dict") or hasattr(value, "action_space"):
         raise ValueError(
             f"pass the class {type(value).__name__} and not an instance, with its arguments in "
-            "bonus_options or encoder_options"
+            "bonus_options, encoder_options or env_kwargs"
         )
-    if isinstance(value, Mapping):
-        return dict(value)
     # A float32's digits are those that it prints, and not those of the nearest float64.
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
         return float(str(value))

@@ -15,11 +15,6 @@ def value_error(values: Tensor, targets: Tensor) -> Tensor:
     return 0.5 * (values - targets).square()
 
 
-def entropy(log_probs: Tensor) -> Tensor:
-    """-sum p log p, in nats: [..., actions] -> [...]."""
-    return -(log_probs.exp() * log_probs).sum(-1)
-
-
 def approximate_kl(log_ratios: Tensor) -> Tensor:
     """r - 1 - log r: never negative, and its mean over the old policy's actions is KL(old, new)."""
     return log_ratios.exp() - 1 - log_ratios

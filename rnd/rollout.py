@@ -17,7 +17,7 @@ class Steps:
     frames: dict[str, Tensor]  # each part [stack + T, N, *shape]
     ages: Tensor  # [T + 1, N] int32: steps since the episode began
     hidden_states: Tensor  # [T + 1, N, hidden_state_size] float32: the RNN's, before it sees state t
-    actions: Tensor  # [T, N] int64
+    actions: Tensor  # [T, N] int64, [T, N, components] int64, or [T, N, actions] float32
     rewards: Tensor  # [T, N] float32, as the environment gave them
     terminated: Tensor  # [T, N] bool: the game is over, or under TerminalOnLifeLoss a life
 

@@ -16,13 +16,15 @@ class Grid(NamedTuple):
 class Spec:
     # Of one frame, by part: an "image" (C, H, W) of uint8, a "vector" (D,) of float32, or both.
     shapes: Mapping[str, tuple[int, ...]]
-    actions: int  # the number of discrete actions
+    actions: int  # how many: the discrete actions, the choices of all components, or the continuous numbers
     frame_stack: int = 1
     num_envs: int = 1  # the N of the transitions that a bonus with state will be given
     normalize_images: bool = False
     grids: tuple[Grid, ...] = ()
     bonus_size: int = 512
     bonus_outputs: int | None = None
+    continuous: bool = False
+    components: tuple[int, ...] = ()  # the choices of each, where an action is an index for each component
 
 
 class ExtensionError(ValueError):

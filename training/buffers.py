@@ -20,9 +20,9 @@ def slot_layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int
     steps = config.rollout_steps
     layout: Layout = {
         # Written by the runner: uniform random numbers that choose the actions.
-        "draws": ((steps, envs), "float32"),
+        "draws": ((steps, envs, *spec.action_shape), "float32"),
         # Written by the actor.
-        "actions": ((steps, envs), "int64"),
+        "actions": ((steps, envs, *spec.action_shape), spec.action_dtype),
         "log_probs": ((steps, envs), "float32"),
         "values": ((steps + 1, envs, 2), "float32"),
         "hidden_states": ((steps + 1, envs, hidden_state_size), "float32"),

@@ -12,12 +12,13 @@ from environments.worker import Worker
 from training.actor import Actor
 from training.algorithm import Algorithm
 from training.buffers import SharedModel
+from training.networks import random_actions
 from training.pool import WorkerPool
 from training.runs.display import Display
 from training.runs.room_map import tally_rooms
 from training.runs.run import EpisodeLog
 from util.config.schema import Config
-from util.console import note
+from util.console import is_quiet, note, warn
 from util.seeds import derive_seed
 from util.shared import SharedArrays
 from util.signals import StopFlag
@@ -68,27 +69,31 @@ class ParallelEnvironmentRunner:
         self._weights = torch.zeros(0)
         self._slot = 0
         self._columns = slice(pool.envs.start, pool.envs.stop)
-        self._all_steps = (config.rollout_steps, config.num_workers)
+        self._all_actions = (config.rollout_steps, config.num_workers, *spec.action_shape)
 
     def refresh_weights(self, weights: torch.Tensor | None = None) -> None:
         """Act with the shared model's weights from now on. The learner must be idle."""
         self._weights = self._model.weights.clone() if weights is None else weights
         self._actor.load(self._weights)
 
-    def reset(self, purpose: str) -> None:
-        """Begin new episodes everywhere, seeded by `purpose`."""
-        arrays = self._slots[self._slot]
+    def reset(self, purpose: str, only: list[int] | None = None) -> None:
+        """Begin new episodes, seeded by `purpose`: everywhere, or `only` in these columns."""
+        slot, arrays = self._begin()
         for name, rows in self._lead_rows.items():
-            arrays[name][:rows] = 0
-        self._pool.call(Worker.reset, self._slot, purpose)
+            arrays[name][:rows, slice(None) if only is None else only] = 0
+        self._pool.call(Worker.reset, slot, purpose, only)
         self._lead = {name: arrays[name][:rows].copy() for name, rows in self._lead_rows.items()}
 
     def play_randomly(self, steps: int, number: int, on_step: Callable[[], Any]) -> int:
         """Fill the first `steps` steps of a slot with warm-up rollout `number`, and return the slot."""
-        slot, arrays = self._begin()
+        (slot, arrays), spec = self._begin(), self._spec
         random = np.random.default_rng(derive_seed(self._config.seed, "warm-up actions", number))
-        arrays["actions"][:] = random.integers(self._spec.actions, size=self._all_steps)[:, self._columns]
+        arrays["actions"][:] = random.integers(spec.actions, size=self._all_actions)[:, self._columns]
+        draws = torch.from_numpy(random.random(self._all_actions, np.float32)[:, self._columns])
         for step in range(steps):
+            if spec.masked or spec.action_shape:  # not every index is an action
+                vectors = torch.from_numpy(arrays["vector"][step - len(draws) - 1]) if spec.masked else None
+                arrays["actions"][step] = random_actions(spec, draws[step], vectors)
             self._pool.step(slot, step)
             on_step()
         self._end(steps)
@@ -97,9 +102,9 @@ class ParallelEnvironmentRunner:
     def collect(self, update: int) -> tuple[int, EpisodeLog]:
         """Play the rollout for update number `update`, and return its slot. A stop request raises Stopped."""
         slot, arrays = self._begin()
-        steps, envs = self._all_steps
+        steps, envs = self._all_actions[:2]
         random = np.random.default_rng(derive_seed(self._config.seed, "actions", update))
-        arrays["draws"][:] = random.random(self._all_steps, np.float32)[:, self._columns]
+        arrays["draws"][:] = random.random(self._all_actions, np.float32)[:, self._columns]
         episodes, emulation_seconds, began = [], 0.0, time.perf_counter()
         for step in range(steps):
             self._stop.check()
@@ -136,21 +141,17 @@ class ParallelEnvironmentRunner:
         Where that cannot be done exactly, it begins new episodes and returns the cause.
         """
         self.refresh_weights(state["weights"] if self._config.policy_lag else None)
-        cause: str | None
-        if not all(snapshots := state["environments"]):
-            cause = f"{self._config.env_name} has no snapshots"
-        elif len(snapshots) != self._config.num_workers:
-            cause = "NumWorkers changed"
-        else:
-            cause = self._pool.load_state_dict(snapshots[self._columns])
-        if cause:
+        if len(snapshots := state["environments"]) != self._config.num_workers:
             self.reset(f"episodes after update {update}")
-        else:
-            self._lead = {
-                name: state["lead"][_CHECKPOINT_KEYS.get(name, name)].numpy()[:, self._columns]
-                for name in self._lead_rows
-            }
-        return cause
+            return "NumWorkers changed"
+        causes = self._pool.load_state_dict(snapshots[self._columns])
+        self._lead = {
+            name: state["lead"][_CHECKPOINT_KEYS.get(name, name)].numpy()[:, self._columns]
+            for name in self._lead_rows
+        }
+        if causes:
+            self.reset(f"episodes after update {update}", list(causes))
+        return next(iter(causes.values()), None)
 
     def _begin(self) -> tuple[int, SharedArrays]:
         arrays = self._slots[self._slot]
@@ -177,7 +178,8 @@ def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:
 
 def resume(runner: Runner, state: dict[str, Any], update: int) -> None:
     if cause := runner.load_state_dict(state, update):
-        note(f"{cause}, so the episodes in progress restart and this resume is not exact")
+        tell = warn if is_quiet() else note  # it may concern this rank alone
+        tell(f"{cause}, so episodes in progress restart and this resume is not exact")
 
 
 def warm_up(config: Config, spec: EnvSpec, runner: Runner, learn: Callable[[int, int], object]) -> None:

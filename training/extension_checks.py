@@ -21,6 +21,7 @@ from rnd.spec import ExtensionError
 from rnd.weights import weights_of
 from training.algorithm import Algorithm
 from training.extensions import blaming, build_bonus, build_encoder
+from training.networks import random_actions
 from util.checkpoints import copy_to_host, non_finite
 from util.config.schema import Config
 from util.console import note, warn
@@ -205,11 +206,12 @@ def _random_frames(spec: EnvSpec, leading: tuple[int, ...], seed: int) -> dict[s
 
 
 def _random_rollout(spec: EnvSpec, steps: int, envs: int, seed: int) -> DeviceRollout:
+    shape = torch.Size((steps, envs, *spec.action_shape))
     rollout = Steps(
         frames=_random_frames(spec, (steps + 1, envs), seed),
         ages=torch.arange(steps + 1).unsqueeze(1).repeat(1, envs),
         hidden_states=torch.zeros(steps + 1, envs, 0),
-        actions=torch.arange(steps * envs).view(steps, envs) % spec.actions,
+        actions=random_actions(spec, torch.linspace(0, 0.999, shape.numel()).view(shape)),
         rewards=torch.zeros(steps, envs),
         terminated=torch.zeros(steps, envs, dtype=torch.bool),
     )

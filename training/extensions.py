@@ -78,5 +78,13 @@ def _public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
     grids = tuple(Grid(*grid) for grid in spec.grids)
     sizes = (config.bonus_size, config.bonus_outputs)
     return Spec(
-        dict(spec.shapes), spec.actions, config.frame_stack, num_envs, config.normalize_images, grids, *sizes
+        dict(spec.shapes),
+        spec.actions,
+        config.frame_stack,
+        num_envs,
+        config.normalize_images,
+        grids,
+        *sizes,
+        spec.continuous,
+        spec.components,
     )

@@ -114,6 +114,10 @@ class Learner:
             raise lost_contact(error) from error
         self._publish()
 
+    def init_from(self, weights: dict[str, Any]) -> None:
+        self._agent.state.init_from(weights)
+        self._publish()
+
     @explaining_out_of_memory("Lower BatchSize first, then NumWorkers or RolloutSteps, or set UseBF16")
     def update(self, slot: int, update: int, schedule: Schedule) -> dict[str, float]:
         """Learn from a slot, and return the metrics. A stop request may undo the update and raise Stopped."""

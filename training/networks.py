@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from environments.contract import EnvSpec
 from rnd.bonus import Bonus
 from rnd.execution.executor import Executor
 from rnd.execution.peers import Peers
+from rnd.networks.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from rnd.networks.layers import share_patches
 from rnd.networks.trunk import Trunk
 from training.algorithm import Algorithm
@@ -26,6 +28,23 @@ Settings = TypeVar("Settings")
 
 def build_policy(algorithm: Algorithm, config: Config, spec: EnvSpec) -> Trunk:
     return algorithm.build_network(build_encoder(config, spec), config, spec)
+
+
+def build_distribution(spec: EnvSpec) -> Distribution:
+    if spec.continuous:
+        return Gaussian(spec.actions)
+    return (
+        MultiCategorical(spec.components, spec.masked)
+        if spec.components
+        else Categorical(spec.actions, spec.masked)
+    )
+
+
+def random_actions(spec: EnvSpec, draws: Tensor, vectors: Tensor | None = None) -> Tensor:
+    """Those of a policy whose outputs are all 0, at uniform `draws`. `vectors` end with the masks, if any."""
+    distribution, leading = build_distribution(spec), draws.shape[: draws.dim() - len(spec.action_shape)]
+    mask = None if vectors is None else vectors[..., -spec.actions :] > 0
+    return distribution.sample(distribution(torch.zeros(*leading, spec.actions), mask).detach(), draws)
 
 
 def initial_networks(

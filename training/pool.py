@@ -57,8 +57,8 @@ class WorkerPool(ChildGroup[Worker]):
     def state_dict(self) -> list[dict[str, Any] | None]:
         return [snapshot for snapshots in self.call(Worker.state_dict) for snapshot in snapshots]
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> str | None:
-        """Returns the cause if that could not be done."""
+    def load_state_dict(self, states: list[dict[str, Any] | None]) -> dict[int, str]:
+        """Returns the cause for each column where that could not be done."""
         for worker, own in zip(self.members, self._slices, strict=True):
             worker.request(Worker.load_state_dict, states[own.start : own.stop])
-        return next(filter(None, self.replies()), None)
+        return {column: cause for causes in self.replies() for column, cause in causes.items()}

@@ -16,6 +16,7 @@ from training.evaluation.background import BackgroundEvaluation
 from training.learner import Learner, RemoteActor
 from training.networks import build_policy
 from training.pool import WorkerPool
+from training.runs.init_from import lacks_statistics
 from training.runs.run import EpisodeLog, Run
 from util.child import Child, Children
 from util.console import say
@@ -41,9 +42,10 @@ def run_rnd_trainer(run: Run) -> None:
             learner.call(Learner.load_state_dict, state.pop("learner"), run.bulk_file)
             resume(runner, state.pop("runner"), run.progress.update)
         else:
-            warm_up(
-                run.config, run.spec, runner, lambda slot, steps: learner.call(Learner.warm_up, slot, steps)
-            )
+            if lacks_statistics(run.config, weights := run.take_initial_weights()):
+                warm_up(run.config, run.spec, runner, lambda *filled: learner.call(Learner.warm_up, *filled))
+            learner.call(Learner.init_from, weights)
+            del weights
             runner.refresh_weights()
             runner.reset("episodes")
         boundary = runner.state_dict()

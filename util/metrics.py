@@ -103,7 +103,8 @@ def _encode(line: Mapping[str, Any]) -> bytes:
 
 
 def _evaluation_scalars(evaluation: Line) -> Scalars:
-    return evaluation["agent_steps"], {"evaluation/score": evaluation.get("mean")}
+    info = {f"evaluation/info/{key}": mean for key, mean in evaluation.get("info", {}).items()}
+    return evaluation["agent_steps"], {"evaluation/score": evaluation.get("mean"), **info}
 
 
 def _cut_by_position(path: Path, position: Position) -> bool:

@@ -12,17 +12,17 @@ from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import IntrinsicRewards
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor, Loss
-from rnd.networks.policy import Policy, log_probs_of
+from rnd.networks.policy import Policy
 from rnd.rollout import Rollout
 from rnd.weights import copy_weights
 
 
 def a2c_loss(policy: Policy, batch: Minibatch, settings: ActorCriticSettings) -> Loss:
     """-E[A log pi(a|s)] + c_v (E[(V_ext - R_ext)^2] + E[(V_int - R_int)^2]) / 2 - c_H E[entropy]."""
-    log_probs, values, _ = policy(*batch.inputs)
-    policy_gradient = -(log_probs_of(batch.actions, log_probs) * batch.advantages).mean()
+    pi, values, _ = policy(*batch.inputs)
+    policy_gradient = -(policy.distribution.log_prob(pi, batch.actions) * batch.advantages).mean()
     value_ext, value_int = losses.value_error(values, batch.returns).mean((0, 1)).unbind()
-    entropy = losses.entropy(log_probs).mean()
+    entropy = policy.distribution.entropy(pi).mean()
     value_loss = settings.ext_value_coeff * value_ext + settings.int_value_coeff * value_int
     terms = {"loss/policy": policy_gradient, "loss/value_ext": value_ext, "loss/value_int": value_int}
     total = policy_gradient + value_loss - settings.ppo_entropy_coeff * entropy

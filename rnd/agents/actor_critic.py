@@ -74,7 +74,7 @@ class Minibatch(NamedTuple):
     inputs: tuple[
         dict[str, Tensor], Tensor, Tensor
     ]  # the policy's: frame stacks, episode starts, hidden state
-    actions: Tensor  # [L, B]
+    actions: Tensor  # [L, B, *action shape]
     old_log_probs: Tensor  # [L, B]
     advantages: Tensor  # [L, B]
     returns: Tensor  # [L, B, 2]: extrinsic, intrinsic

@@ -15,7 +15,7 @@ from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import IntrinsicRewards
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor, Loss
-from rnd.networks.policy import Policy, log_probs_of
+from rnd.networks.policy import Policy
 from rnd.rollout import Rollout, shuffled_minibatches
 
 LAG_WEIGHT_LIMIT = 2.0  # keeps a rare action from dominating a minibatch
@@ -33,12 +33,12 @@ class PPOSettings(ActorCriticSettings):
 
 def ppo_loss(policy: Policy, batch: Minibatch, settings: PPOSettings) -> Loss:
     """-E[min(r A, clip(r) A)] + c_v (E[(V_ext - R_ext)^2] + E[(V_int - R_int)^2]) / 2 - c_H E[entropy]."""
-    log_probs, values, _ = policy(*batch.inputs)
-    log_ratios = log_probs_of(batch.actions, log_probs) - batch.old_log_probs
+    pi, values, _ = policy(*batch.inputs)
+    log_ratios = policy.distribution.log_prob(pi, batch.actions) - batch.old_log_probs
 
     surrogate = losses.clipped_surrogate(log_ratios, batch.advantages, settings.ppo_clip_range).mean()
     value_ext, value_int = losses.value_error(values, batch.returns).mean((0, 1)).unbind()
-    entropy = losses.entropy(log_probs).mean()
+    entropy = policy.distribution.entropy(pi).mean()
     total = (
         surrogate
         + settings.ext_value_coeff * value_ext
@@ -98,7 +98,7 @@ class PPOAgent:
 
     def _draw_minibatches(self, rollout: Rollout, generator: torch.Generator) -> list[tuple[Tensor, ...]]:
         """For each gradient step: its minibatch, [L, B], the bonus's part of it, and steps to imitate."""
-        (steps, envs), recurrent = rollout.actions.shape, self.policy.hidden_state_size > 0
+        (steps, envs), recurrent = rollout.rewards.shape, self.policy.hidden_state_size > 0
         size, device = self.settings.batch_size // self.executor.peers.count, self.executor.device
         pairs = [  # sent ahead, so that no gradient step waits for the device
             (minibatch.contiguous().to(device), self.intrinsic.draw_samples(minibatch, generator))
@@ -123,6 +123,6 @@ class PPOAgent:
         length = len(rollout.ages) if self.policy.hidden_state_size else 1
         outputs = self.executor.map(predict, torch.arange(rollout.ages.numel()).view(length, -1))
         joined = self.executor.download(torch.cat(list(outputs), dim=1)).view(*rollout.ages.shape, -1)
-        log_probs = log_probs_of(rollout.actions, joined[:-1, :, :-2])
+        log_probs = self.policy.distribution.log_prob(joined[:-1, :, :-2], rollout.actions)
         weights = (log_probs - rollout.log_probs).exp().clamp(max=LAG_WEIGHT_LIMIT)
         return replace(rollout, values=joined[..., -2:], log_probs=log_probs), weights

@@ -23,18 +23,20 @@ MOST_SCORES = 16  # with more, as where a reward falls with time, the lowest go 
 _PRIORITY_FLOOR, _PRIORITY_EXPONENT = 0.02, 0.6
 _SCORE_PRIOR_STEPS = 1000  # keeps a score with a single short route from taking its whole share of the draws
 _NONE = -1
+Array = tuple[tuple[int, ...], str]  # a shape and a dtype
+_INDEX: Array = ((), "int64")
 
 
 def layout(
-    shapes: Mapping[str, tuple[int, ...]], stack: int, envs: int
-) -> dict[str, tuple[tuple[int, ...], str]]:
-    """The shape and dtype of each of the buffer's arrays."""
+    shapes: Mapping[str, tuple[int, ...]], stack: int, envs: int, action: Array = _INDEX
+) -> dict[str, Array]:
+    """Each of the buffer's arrays. `action` describes one action."""
     chunks, dtypes = KEPT_CHUNKS + envs * ROUTE_CHUNKS, {"image": "uint8", "vector": "float32"}
     steps = (chunks, CHUNK_STEPS)
     return {
         # Of each step. The stack of step i is frames i to i + stack - 1 of its chunk.
         **{name: ((chunks, stack - 1 + CHUNK_STEPS, *shape), dtypes[name]) for name, shape in shapes.items()},
-        "actions": (steps, "int64"),
+        "actions": ((*steps, *action[0]), action[1]),
         "returns": (steps, "float32"),
         "values": (steps, "float32"),  # V_ext, when the step was played or last drawn
         # Of each chunk.
@@ -53,9 +55,16 @@ def layout(
 class RouteBuffer:
     """It lives on the host. A step's index is its chunk times CHUNK_STEPS, plus its place in the chunk."""
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], stack: int, envs: int, discount: float) -> None:
+    def __init__(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        stack: int,
+        envs: int,
+        discount: float,
+        action: Array = _INDEX,
+    ) -> None:
         self._parts, self._stack, self._discount = list(shapes), stack, discount
-        self.arrays = {name: np.zeros(*entry) for name, entry in layout(shapes, stack, envs).items()}
+        self.arrays = {name: np.zeros(*entry) for name, entry in layout(shapes, stack, envs, action).items()}
         for name in ("env", "route", "open"):
             self.arrays[name][:] = _NONE
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from rnd.agents.extrinsic import ExtrinsicRewards
 from rnd.agents.route_buffer import RouteBuffer
 from rnd.execution.executor import Executor, Loss
-from rnd.networks.policy import Policy, log_probs_of
+from rnd.networks.policy import Policy
 from rnd.rollout import Rollout
 
 LEAST_WEIGHT = 0.5  # a route is still cloned once the value has caught up, so that it is not forgotten
@@ -21,12 +21,15 @@ def imitation_loss(policy: Policy, stacks: dict[str, Tensor], actions: Tensor, r
 
     The weight of log pi carries no gradient. A step whose return is 0 is padding.
     """
-    no_starts, no_state = torch.zeros_like(actions, dtype=torch.bool), returns.new_zeros(actions.shape[1], 0)
-    log_probs, values, _ = policy(stacks, no_starts, no_state)
+    no_starts, no_state = torch.zeros_like(returns, dtype=torch.bool), returns.new_zeros(returns.shape[1], 0)
+    pi, values, _ = policy(stacks, no_starts, no_state)
     is_step = returns > 0
     advantages = (returns - values[..., 0]).relu() * is_step
     weights = advantages.detach().clamp(LEAST_WEIGHT, 1) * is_step
-    cloning, value = -(weights * log_probs_of(actions, log_probs)).mean(), 0.5 * advantages.square().mean()
+    cloning, value = (
+        -(weights * policy.distribution.log_prob(pi, actions)).mean(),
+        0.5 * advantages.square().mean(),
+    )
     metrics = {"loss/imitation_policy": cloning, "loss/imitation_value": value}
     return Loss(cloning + VALUE_WEIGHT * value, metrics, per_sample=values[..., 0].detach())
 
@@ -64,7 +67,7 @@ class SelfImitation:
             return {}
         device = self._executor.device
         stacks = {name: part.to(device) for name, part in self.buffer.stacks(steps.numpy()).items()}
-        actions = torch.from_numpy(self.buffer.arrays["actions"]).flatten()[steps].to(device)
+        actions = torch.from_numpy(self.buffer.arrays["actions"]).flatten(0, 1)[steps].to(device)
         returns = self._returns[steps].to(device)
         weight = torch.tensor(self._weight * self._fill).to(device)  # a number would make XLA compile again
 

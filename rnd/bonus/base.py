@@ -37,7 +37,7 @@ class Transitions:
 
     @property
     def actions(self) -> Tensor:
-        """int64, from 0 to `spec.actions` - 1."""
+        """An int64 index, or one for each of `spec.components`, or `spec.actions` continuous float32."""
         return self._rollout.actions[self._indices]
 
     @property

@@ -15,8 +15,8 @@ class DeviceRollout:
 
     def __init__(self, rollout: Steps, executor: Executor) -> None:
         self.host, self.executor, device = rollout, executor, executor.device
-        self.steps, self.envs = rollout.actions.shape
-        self.actions = rollout.actions.flatten().to(device)
+        self.steps, self.envs = rollout.rewards.shape
+        self.actions = rollout.actions.flatten(0, 1).to(device)
         self.starts = (rollout.ages == 0).flatten().to(device)
         self.hidden_states = rollout.hidden_states.flatten(0, 1).to(device)
         self._frames = {name: executor.upload(part) for name, part in rollout.frames.items()}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rnd.networks.distributions import action_mask
 from rnd.networks.encoders import Encoder
 from rnd.networks.layers import linear
 from rnd.networks.trunk import Trunk, TrunkSettings
@@ -14,7 +15,7 @@ from rnd.q_targets import unrescale
 
 class QValues(NamedTuple):
     streams: Tensor  # [L, B, actions, 2]: extrinsic and intrinsic, rescaled if the network is
-    combined: Tensor  # [L, B, actions]: their weighted sum, which ranks the actions. It has no gradient
+    combined: Tensor  # [L, B, actions]: their weighted sum, without gradient, or -inf where masked
     sigmas: Tensor  # [L, B, actions], or [L, B, 0] without that head
     hidden_state: Tensor  # [B, hidden_state_size], after the last of the L steps
 
@@ -26,10 +27,16 @@ class QNetwork(Trunk):
     exploration: Tensor  # [2]: epsilon, and the weight of sigma
 
     def __init__(
-        self, encoder: Encoder, actions: int, settings: TrunkSettings, rescaled: bool, with_sigma: bool
+        self,
+        encoder: Encoder,
+        actions: int,
+        settings: TrunkSettings,
+        rescaled: bool,
+        with_sigma: bool,
+        masked: bool = False,
     ) -> None:
         super().__init__(encoder, settings, extra_inputs=actions + 1, widened=False)
-        self.actions, self.rescaled = actions, rescaled
+        self.actions, self.rescaled, self.masked = actions, rescaled, masked
         self.value_head, self.advantage_head = self._head(2), self._head(2 * actions)
         self.sigma_head = self._head(actions) if with_sigma else None
         self.register_buffer("stream_weights", torch.tensor([1.0, 0.0]))
@@ -39,7 +46,7 @@ class QNetwork(Trunk):
         self, stacks: Mapping[str, Tensor], starts: Tensor, hidden_state: Tensor, previous: Tensor
     ) -> QValues:
         """As `features`. An RNN also sees `previous`, [L, B, 2]: the action and reward before a state."""
-        extra = None
+        extra, mask = None, action_mask(stacks, starts, self.actions) if self.masked else None
         if self.hidden_state_size:
             chosen = previous[..., :1] == torch.arange(self.actions, device=previous.device)
             extra = torch.cat([chosen.float(), previous[..., 1:].tanh()], dim=-1) * ~starts.unsqueeze(-1)
@@ -48,7 +55,10 @@ class QNetwork(Trunk):
         streams = self.value_head(hidden).unsqueeze(-2) + advantages - advantages.mean(-2, keepdim=True)
         plain = unrescale(streams.detach()) if self.rescaled else streams.detach()
         sigmas = hidden[..., :0] if self.sigma_head is None else self.sigma_head(hidden)
-        return QValues(streams, (plain * self.stream_weights).sum(-1), sigmas, hidden_state)
+        combined = (plain * self.stream_weights).sum(-1)
+        return QValues(
+            streams, combined if mask is None else combined.where(mask, -torch.inf), sigmas, hidden_state
+        )
 
     def _head(self, outputs: int) -> nn.Module:
         return nn.Sequential(linear(self.width, self.width), nn.ReLU(), linear(self.width, outputs, gain=0.1))
@@ -59,7 +69,8 @@ def values_of(actions: Tensor, streams: Tensor) -> Tensor:
     return streams.gather(-2, actions[..., None, None].expand(*actions.shape, 1, 2)).squeeze(-2)
 
 
-def epsilon_greedy(best: Tensor, epsilons: Tensor, draws: Tensor, actions: int) -> Tensor:
-    """All [N]. A uniform draw below epsilon picks any action, by where it lies below it."""
-    explores = draws < epsilons
-    return torch.where(explores, (draws / epsilons * actions).long().clamp(max=actions - 1), best)
+def epsilon_greedy(best: Tensor, epsilons: Tensor, draws: Tensor, allowed: Tensor) -> Tensor:
+    """A uniform draw, [N], below epsilon picks any action that is `allowed`, by where it lies below it."""
+    counts = allowed.cumsum(-1)
+    ranks = (draws / epsilons * counts[:, -1]).long().minimum(counts[:, -1] - 1)
+    return torch.where(draws < epsilons, (counts <= ranks.unsqueeze(-1)).sum(-1), best)

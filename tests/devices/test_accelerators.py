@@ -86,12 +86,21 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
         ("a2c", {"decay_learning_rate": True, "self_imitation": 100}),
         ("dqn", {"exploration": "variance", "policy_lag": 0, "int_coeff_fade": 0.9}),
         ("r2d2", {"sequence_steps": 2, "burn_in_steps": 1, "bonus": "none"}),
+        ("ppo", {"env_name": "Pendulum-v1", "recurrent": True, "rollout_steps": 4}),
+        (
+            "a2c",
+            {
+                "env_name": "tests.tasks:Walk",
+                "env_kwargs": "{actions: many, mask: info}",
+                "use_action_masks": True,
+            },
+        ),
     ],
 )
 @pytest.mark.parametrize("device", ACCELERATORS)
 def test_the_other_algorithms_learn_on_the_device_as_on_the_cpu(monkeypatch, device, algorithm, settings):
     monkeypatch.setitem(ENVIRONMENT, "NVIDIA_TF32_OVERRIDE", "0")
-    settings = under(algorithm, TOY, env_name="CartPole-v1", num_epochs=10, **settings)
+    settings = under(algorithm, TOY, num_epochs=10, **{"env_name": "CartPole-v1"} | settings)
     succeed(settings, optim_device=device, run_device=device)
     there = lines("run")
     assert there[-5].get("time/xla_compiles") == there[-1].get("time/xla_compiles")

@@ -37,3 +37,14 @@ def test_it_learns_from_the_games_reward_and_its_loaded_policy_scores_as_in_rnd_
     result, policy = evaluate(folder, eval_episodes=200), rnd.load_policy(folder)
     assert result["mean"] > 0.8
     assert fmean(play(policy, seed)[-1] for seed in range(200)) == pytest.approx(result["mean"], abs=0.1)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c", "a3c"])
+def test_it_learns_continuous_actions(algorithm):
+    """Random play scores -0.35, and the best constant action -0.2."""
+    settings = under(
+        algorithm, TOY, env_name="tests.tasks:Aim", num_workers=8, hidden_size=32, num_epochs=150
+    )
+    own = {"ppo": {"batch_size": 32}, "a3c": {"num_workers": 2, "rollouts_per_update": 4}}.get(algorithm, {})
+    folder = train(settings | own, preset="continuous", bonus="none", learning_rate=0.003)
+    assert evaluate(folder, eval_episodes=100, eval_greedy=True)["mean"] > -0.12

@@ -6,6 +6,7 @@ from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.bonus import RNDBonus
 from rnd.execution.executor import Executor
+from rnd.networks.distributions import Categorical
 from rnd.networks.encoders import NatureEncoder
 from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
@@ -47,7 +48,7 @@ def section(kind, settings):
 
 
 def make_policy(recurrent=False):
-    return Policy(NatureEncoder(SPEC), ACTIONS, TrunkSettings(HIDDEN, recurrent))
+    return Policy(NatureEncoder(SPEC), Categorical(ACTIONS), TrunkSettings(HIDDEN, recurrent))
 
 
 def make_agent(recurrent=False, bonus=True, executor=None, policy=None, kind=PPOAgent, **settings):

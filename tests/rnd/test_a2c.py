@@ -8,7 +8,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from rnd.agents.a2c import A2CAgent
-from rnd.networks.policy import Prediction, log_probs_of
+from rnd.networks.distributions import Categorical
+from rnd.networks.policy import Prediction
 from rnd.rollout import gather, stack_indices
 from rnd.weights import flatten
 from tests.rnd.builders import N, T, applied_gradients, make_agent, make_rollout, update
@@ -25,7 +26,7 @@ class Coin(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(()))
+        self.weight, self.distribution = nn.Parameter(torch.zeros(())), Categorical(2)
 
     def forward(self, stacks, starts, memory):
         log_probs = nn.functional.logsigmoid(torch.stack([self.weight, -self.weight]))
@@ -63,7 +64,10 @@ def test_the_gradient_is_ppos_where_no_ratio_has_moved(recurrent, summed):
     stacks = gather(rollout.frames, stack_indices(rollout.ages, rollout.stack))
     with torch.no_grad():
         log_probs, values, _ = ppo.policy(stacks, rollout.ages == 0, rollout.hidden_states[0])
-    rollout.values[:], rollout.log_probs[:] = values, log_probs_of(rollout.actions, log_probs[:-1])
+    rollout.values[:], rollout.log_probs[:] = (
+        values,
+        ppo.policy.distribution.log_prob(log_probs[:-1], rollout.actions),
+    )
     for agent in (ppo, a2c):
         update(agent, rollout)
     assert_close(gradients[1][0] / (T * N if summed else 1), gradients[0][0], atol=1e-5, rtol=1e-4)

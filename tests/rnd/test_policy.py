@@ -4,16 +4,17 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from rnd.networks import recurrence
+from rnd.networks.distributions import Categorical
 from rnd.networks.encoders import NatureEncoder
 from rnd.networks.layers import Convolutions
-from rnd.networks.policy import Policy, sample_actions
+from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from rnd.spec import Spec
 
 
 def build(shapes, actions, stack, *trunk, normalize_images=False, **more):
     encoder = NatureEncoder(Spec(shapes, actions, stack, normalize_images=normalize_images))
-    return Policy(encoder, actions, TrunkSettings(*trunk, **more))
+    return Policy(encoder, Categorical(actions), TrunkSettings(*trunk, **more))
 
 
 @pytest.mark.parametrize(
@@ -103,9 +104,3 @@ def test_the_fused_lstm_equals_the_loop(monkeypatch, first_states):
         fused = outputs_and_gradients()
     monkeypatch.setattr(recurrence, "_SHORTEST_STRETCH", 100)
     assert_close(fused, outputs_and_gradients())
-
-
-def test_actions_follow_their_probabilities():
-    draws = (torch.arange(1000) + 0.5) / 1000
-    actions = sample_actions(torch.tensor([0.1, 0.0, 0.6, 0.3]).log().expand(1000, 4), draws)
-    assert actions.bincount().tolist() == [100, 0, 600, 300]

@@ -195,7 +195,9 @@ def test_first_errors_come_from_the_actors_values():
 
 def test_epsilon_spreads_its_share_evenly_over_the_actions():
     draws = (torch.arange(1000) + 0.5) / 1000
-    actions = epsilon_greedy(torch.full((1000,), 2), torch.tensor(0.2), draws, actions=4)
+    actions = epsilon_greedy(
+        torch.full((1000,), 2), torch.tensor(0.2), draws, torch.ones(1000, 4, dtype=torch.bool)
+    )
     assert actions.bincount().tolist() == [50, 50, 850, 50]
     assert (0.4 ** ladder(range(3), 3, 7)).tolist() == pytest.approx([0.4, 0.4**4.5, 0.4**8])
     assert ladder(range(2, 3), 3, 7).tolist() == [8]

@@ -53,7 +53,7 @@ def rnd_train(monkeypatch, capsys):
         (["--env-name", "MontezumaRevnge"], "Did you mean MontezumaRevenge?"),
         (["--env-name", "ALE/Breakoutt-v5"], "Did you mean Breakout?"),
         (["--env-name", "Warlords"], "single player"),
-        (["--env-name", "Pendulum-v1"], "actions are continuous"),
+        (["--env-name", "Pendulum-v1", "--env-kwargs", "g=9"], "expected a mapping"),
         (["--env-name", "no_such_module:Env-v0"], "No module named 'no_such_module'"),
         (["--optim-device", "cuda:63"], "--optim-device cpu"),
         (["--state-dict", "missing.pt"], "missing.pt does not exist"),

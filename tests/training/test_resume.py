@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rnd.agents.train_state import TrainState
-from tests.runs import GAME, TOY, assert_same_run, contents, lines, load, newest, train, updates
+from tests.runs import GAME, TOY, assert_same_run, contents, lines, load, newest, rewrite, train, updates
 from training.env_runner import ParallelEnvironmentRunner
 from training.runs.progress import Progress
 from training.runs.save_path import claim_save_path
@@ -56,9 +56,15 @@ def test_a_stop_within_an_update_or_a_rollout_saves_the_last_boundary(monkeypatc
 
 
 def test_without_snapshots_the_episodes_restart_and_the_run_says_so(capsys):
-    train(TOY, num_epochs=1)
+    rewrite(
+        newest(train(TOY, num_epochs=1)),
+        lambda saved: saved["state"]["runner"].update(environments=[None] * 3),
+    )
     episodes = lines(train(TOY, num_epochs=2), "episodes.jsonl")
-    assert "has no snapshots, so the episodes in progress restart" in capsys.readouterr().out
+    assert (
+        "has no snapshots of tests.toys:Counter-v0, so episodes in progress restart"
+        in capsys.readouterr().out
+    )
     assert [each["agent_steps"] for each in episodes if each["env"] == 0] == [9, 18, 24 + 9, 24 + 18]
 
 
@@ -243,7 +249,7 @@ def test_a_checkpoint_alone_starts_its_logs_empty_and_may_change_how_it_learns(c
         (3, 64, 0.01),
         (4, 80, 0.01),
     ]
-    assert "NumWorkers changed, so the episodes in progress restart" in capsys.readouterr().out
+    assert "NumWorkers changed, so episodes in progress restart" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

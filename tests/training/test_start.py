@@ -181,16 +181,14 @@ def cut_snapshots(checkpoint):
 def test_unreadable_snapshots_restart_the_episodes(capsys, algorithm):
     rewrite(newest(train(under(algorithm, GAME), num_epochs=1)), cut_snapshots)
     assert updates(train(under(algorithm, GAME), num_epochs=2)) == [1, 2]
-    assert (
-        "cannot read the emulators' snapshots, so the episodes in progress restart" in capsys.readouterr().out
-    )
+    assert "cannot read the emulators' snapshots, so episodes in progress restart" in capsys.readouterr().out
 
 
 def test_the_snapshots_of_another_ale_py_are_not_tried(monkeypatch, capsys):
     assert load(newest(train(GAME, num_epochs=1)))["versions"]["ale-py"] == ale_py.__version__
     monkeypatch.setattr(ale_py, "__version__", "9.9")
     train(GAME, num_epochs=2)
-    assert "and this is 9.9, so the episodes in progress restart" in capsys.readouterr().out
+    assert "and this is 9.9, so episodes in progress restart" in capsys.readouterr().out
 
 
 def test_a_drives_passing_errors_change_nothing_and_a_lasting_one_ends_the_run(monkeypatch):

@@ -14,13 +14,13 @@ from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.route_buffer import RouteBuffer
 from rnd.agents.train_state import Schedule
 from rnd.networks.encoders import Encoder
-from rnd.networks.policy import Policy, log_probs_of, sample_actions
+from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from training.actor import LocalActor, stacks_at
 from training.algorithm import Algorithm
 from training.buffers import as_rollout, slot_layout
 from training.learner import AgentContext
-from training.networks import agent_settings
+from training.networks import agent_settings, build_distribution
 from training.ram import lockstep_bytes
 from training.trainer import run_rnd_trainer, start_runner
 from util.config.schema import Config
@@ -30,7 +30,7 @@ from util.shared import layout_bytes
 
 
 def build_network(encoder: Encoder, config: Config, spec: EnvSpec) -> Policy:
-    return Policy(encoder, spec.actions, config.section(TrunkSettings))
+    return Policy(encoder, build_distribution(spec), config.section(TrunkSettings))
 
 
 class PolicyActor(LocalActor):
@@ -39,14 +39,12 @@ class PolicyActor(LocalActor):
     def act(self, slot: int, step: int) -> None:
         rollout = self._rollouts[slot]
         stacks, starts = stacks_at(rollout, step), rollout.ages[step] == 0
-        log_probs, rollout.values[step], hidden_state = self._infer(
-            stacks, starts, rollout.hidden_states[step]
-        )
+        pi, rollout.values[step], hidden_state = self._infer(stacks, starts, rollout.hidden_states[step])
         if step < len(rollout.actions):
-            draws = self._slots[slot]["draws"][step]
-            actions = log_probs.argmax(-1) if self.greedy else sample_actions(log_probs, draws)
+            distribution, draws = self.network.distribution, self._slots[slot]["draws"][step]
+            actions = distribution.mode(pi) if self.greedy else distribution.sample(pi, draws)
             rollout.actions[step], rollout.hidden_states[step + 1] = actions, hidden_state
-            rollout.log_probs[step] = log_probs_of(actions, log_probs)
+            rollout.log_probs[step] = distribution.log_prob(pi, actions)
 
     def value_final_frames(self, slot: int, step: int) -> None:
         rollout, stacks = self._rollouts[slot], {}
@@ -100,11 +98,15 @@ def _build_a2c(context: AgentContext) -> OnPolicyAgent:
 
 
 def _routes(context: AgentContext) -> RouteBuffer | None:
-    config = context.config
+    config, spec = context.config, context.spec
     if not config.self_imitation:
         return None
     return RouteBuffer(
-        context.spec.shapes, config.frame_stack, config.num_workers, config.ext_reward_discount
+        spec.shapes,
+        config.frame_stack,
+        config.num_workers,
+        config.ext_reward_discount,
+        (spec.action_shape, spec.action_dtype),
     )
 
 
@@ -117,7 +119,8 @@ def _check(config: Config) -> None:
 
 
 def _ram_estimate(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
-    routes = layout_bytes(route_buffer.layout(spec.shapes, config.frame_stack, config.num_workers))
+    action = (spec.action_shape, spec.action_dtype)
+    routes = layout_bytes(route_buffer.layout(spec.shapes, config.frame_stack, config.num_workers, action))
     # The routes are held twice while they are loaded, and each rank receives the frames of all, also twice.
     joined = layout_bytes(slot_layout(config, spec, 0, config.num_workers)) * (placement.rank.count > 1)
     return lockstep_bytes(algorithm, config, spec, placement) + 2 * (routes + joined) * bool(

@@ -16,6 +16,7 @@ _EXAMPLES = {
   rnd train                                              the paper's settings, for a GPU
   rnd train --preset montezuma-fast                      Montezuma's Revenge on a CPU
   rnd train --preset vector --env-name CartPole-v1       any Gymnasium environment
+  rnd train --preset continuous --env-name Pendulum-v1   continuous actions
   rnd train --preset vector --bonus my_module:MyBonus    your own intrinsic reward
   rnd train --state-dict runs/my-run                     resume from a checkpoint""",
     "eval": """
@@ -79,6 +80,10 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_flag(amount, "--frames", "eval_frames", "N", "at least this many frames, in whole episodes")
     flags.add_flag(parser, "--seed", "seed", "S", "of the episodes (default: the run's)")
+    flags.add_flag(parser, "--env-name", "env_name", "NAME", "another environment, with the run's wrappers")
+    flags.add_flag(
+        parser, "--env-kwargs", "env_kwargs", "MAPPING", "arguments that add to or replace the run's"
+    )
     flags.add_flag(parser, "--greedy", "eval_greedy", None, "take the likeliest action, not a sampled one")
     flags.add_flag(parser, "--device", "run_device", "NAME", "auto, cpu, cuda[:n] or xla (default: auto)")
     parser.add_argument(

@@ -43,7 +43,7 @@ def add_flag(parser: Any, flag: str, name: str, metavar: str | None, text: str) 
 
 def shown_default(name: str) -> str:
     field = Config.model_fields[name]
-    if field.default in (None, {}):
+    if field.default in (None, {}, []):
         return "auto" if "auto" in (field.description or "") else "none"
     return str(field.default).lower() if field.annotation is bool else str(field.default)
 

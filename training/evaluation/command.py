@@ -1,5 +1,6 @@
 """`rnd eval`. It only reads the run folder, and takes no lock, so the run may still be training."""
 
+import json
 import math
 import textwrap
 from contextlib import nullcontext
@@ -16,7 +17,7 @@ from training.evaluation.summary import summarize
 from training.evaluation.video import recording
 from training.networks import load_networks
 from training.pool import probe_environment
-from training.runs.identity import registration_changes, spec_as_trained
+from training.runs.identity import differences, registration_changes, spec_as_trained
 from training.runs.source import load_checkpoint
 from training.settings import stored_config
 from util.config.layers import Layer
@@ -32,12 +33,17 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     """Play the checkpoint at `path`, with `settings` from the flags, and return the JSON's object."""
     checkpoint = load_checkpoint(path, best)
     defaults = {name: getattr(Config(), name) for name in names_in(EVALUATION)}
-    config = stored_config(checkpoint["settings"]).replace(**defaults | settings)
+    trained = stored_config(checkpoint["settings"])
+    config = trained.replace(**defaults | settings)
+    is_same_env = not differences(trained, config, ["env_name"])
+    config = config.replace(
+        env_kwargs=(trained.env_kwargs if is_same_env else {}) | settings.get("env_kwargs", {})
+    )
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
     if config.run_device == "auto":
         warn_of_unusable_gpu()
     spec = spec_as_trained(checkpoint, config, probe_environment(config)[0])
-    if changes := registration_changes(checkpoint, spec):
+    if is_same_env and (changes := registration_changes(checkpoint, spec)):
         warn(f"this is not the task that the checkpoint was trained on: {changes}")
     algorithm = ALGORITHMS[config.algorithm]
     policy, bonus = load_networks(algorithm, config, spec, checkpoint["state"])
@@ -53,6 +59,7 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
         episodes = play(config, spec, player, bar.update, record)
     return {
         "env_name": config.env_name,
+        "env_kwargs": config.env_kwargs,
         "update": checkpoint["progress"]["update"],
         "agent_steps": checkpoint["progress"]["agent_steps"],
         "seed": config.seed,
@@ -79,15 +86,18 @@ def describe(result: dict[str, Any]) -> str:
             mean += ". All scores are equal, so it says nothing of rarer outcomes"
         elif low < min(result["scores"]) or high > max(result["scores"]):
             mean += ". It reaches past the scores, which are too few or too skewed for it: play more episodes"
+    arguments = f" {json.dumps(result['env_kwargs'])}" if result["env_kwargs"] else ""
     rows = {
-        "Played": f"{result['env_name']} after {result['agent_steps']:,} steps, {actions} actions, "
-        f"seed {result['seed']}",
+        "Played": f"{result['env_name']}{arguments} after {result['agent_steps']:,} steps, "
+        f"{actions} actions, seed {result['seed']}",
         "Mean": mean,
         "Scores": " ".join(f"{score:.6g}" for score in result["scores"]),
     }
     if "rooms" in result:
         counts, rooms = [len(rooms) for rooms in result["rooms"]], sorted(set().union(*result["rooms"]))
         rows["Rooms"] = f"{sum(counts) / count:.3g} per episode; entered: {' '.join(map(str, rooms))}"
+    if "info" in result:
+        rows["Info"] = ", ".join(f"{key} {mean:.4g}" for key, mean in result["info"].items())
     return "\n".join(
         textwrap.fill(f"{name + ':':8}{text}", 110, subsequent_indent=" " * 8) for name, text in rows.items()
     )

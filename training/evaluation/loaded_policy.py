@@ -78,13 +78,14 @@ class LoadedPolicy:
         device = Device("cpu", config, threads=1, ours=False)
         self._actor = algorithm.actor(self.network, [self._slot], device, config, range(1), evaluating=True)
         self._actor.load(flatten(weights_of(self.network)))
+        self.last_info: dict[str, Any] | None = None
         self._needs_rewards = self.network.has_extra_inputs
         self.reset(derive_seed(config.seed, "loaded policy"))
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """The environment as it was trained on, with the run's time limit."""
         env = make_as_trained(self._config.section(EnvSettings), render_mode)
-        return _ShowsRewards(env, self) if self._needs_rewards else env
+        return _TellsPolicy(env, self) if self._needs_rewards or self._codec.masks else env
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode. `seed` restarts the random numbers that sample the actions."""
@@ -93,42 +94,53 @@ class LoadedPolicy:
         if seed is not None:
             self._random = np.random.default_rng(seed)
 
-    def act(self, observation: Any, greedy: bool = False, reward: float | None = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        greedy: bool = False,
+        reward: float | None = None,
+        info: dict[str, Any] | None = None,
+    ) -> Any:
         """The action for the episode's next observation: sampled as in `rnd eval`, or else the best.
 
-        R2D2 also sees the `reward` of the last step. An environment from `make_env` passes that on by itself.
+        R2D2 also sees the `reward` of the last step, and UseActionMasks may need its `info`. An environment
+        from `make_env` passes both on by itself.
         """
         slot, self._actor.greedy = self._slot, greedy
-        slot["draws"][1] = self._random.random(dtype=np.float32)
-        self._run_network(observation, reward)
+        slot["draws"][1] = self._random.random(slot["draws"][1].shape, np.float32)
+        self._run_network(observation, reward, info)
         for name in ("actions", "hidden_states", *self._codec.spec.shapes):
             slot[name][:-1] = slot[name][1:]
         self._age, self.last_reward = self._age + 1, None
-        return self._codec.action(int(slot["actions"][0, 0]))
+        return self._codec.action(slot["actions"][0, 0].tolist())
 
-    def values(self, observation: Any, reward: float | None = None) -> Values:
+    def values(
+        self, observation: Any, reward: float | None = None, info: dict[str, Any] | None = None
+    ) -> Values:
         """Of the observation that `act` will be given next. A Q-network's are those of its best action."""
-        self._run_network(observation, reward)
+        self._run_network(observation, reward, info)
         values = torch.from_numpy(self._slot["values"][1, 0])
         return Values(*(unrescale(values) if self._config.rescale_values else values).tolist())
 
     def intrinsic_rewards(
-        self, observations: Iterable[Any], actions: Iterable[int] | None = None
+        self, observations: Iterable[Any], actions: Iterable[Any] | None = None
     ) -> np.ndarray:
         """The raw intrinsic reward for reaching each observation. It leaves the bonus as it is.
 
-        They count as consecutive steps of a new episode that began at the first of them. `actions` are the
-        indices of the actions that led to them, for a bonus that looks at those; by default all are 0.
+        They count as consecutive steps of a new episode that began at the first of them. `actions` led to
+        them, and are given as the bonus sees them; by default all are 0.
         """
         if self.bonus is None:
             raise ValueError("this run has Bonus: none")
-        if not (frames := [self._frame(observation) for observation in observations]):
+        if not (frames := [self._frame(observation, None, acts=False) for observation in observations]):
             return np.zeros(0, np.float32)
         parts = {
             name: torch.from_numpy(np.stack([frame[name] for frame in frames[:1] + frames]))
             for name in frames[0]
         }
-        taken = torch.tensor([0] * len(frames) if actions is None else list(actions))
+        spec = self._codec.spec
+        given = np.zeros((len(frames), *spec.action_shape)) if actions is None else list(actions)
+        taken = torch.from_numpy(np.array(given, spec.action_dtype))
         if len(taken) != len(frames):
             raise ValueError(
                 f"expected an action for each of the {len(frames)} observations, got {len(taken)}"
@@ -136,29 +148,38 @@ class LoadedPolicy:
         bonus = self.bonus if self.bonus.stateless_rewards else copy.deepcopy(self.bonus)
         return score_episode(bonus, parts, taken).numpy()
 
-    def _run_network(self, observation: Any, reward: float | None) -> None:
+    def _run_network(self, observation: Any, reward: float | None, info: dict[str, Any] | None) -> None:
         slot, reward = self._slot, self.last_reward if reward is None else reward
         if reward is None and self._needs_rewards and self._age:
             warnings.warn(
                 "this policy sees the last reward, and gets 0: pass `reward`, or use make_env", stacklevel=3
             )
-        for name, part in self._frame(observation).items():
+        for name, part in self._frame(observation, self.last_info if info is None else info).items():
             slot[name][-2, 0] = part
         slot["ages"][1], slot["rewards"][0] = self._age, reward or 0
         self._actor.act(0, 1)
 
-    def _frame(self, observation: Any) -> Frame:
+    def _frame(self, observation: Any, info: dict[str, Any] | None, acts: bool = True) -> Frame:
         try:
-            return {name: part.copy() for name, part in self._codec.frame(observation).items()}
+            return {
+                name: part.copy() for name, part in self._codec.frame(observation, info, not acts).items()
+            }
         except BadInput as error:
             raise ValueError(str(error)) from None
 
 
-class _ShowsRewards(gymnasium.RewardWrapper):
+class _TellsPolicy(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, policy: LoadedPolicy) -> None:
         super().__init__(env)
         self._policy = policy
 
-    def reward(self, reward: Any) -> Any:
-        self._policy.last_reward = one_number(reward, "reward")
-        return reward
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, self._policy.last_info = self.env.reset(seed=seed, options=options)
+        return observation, self._policy.last_info
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._policy.last_reward, self._policy.last_info = one_number(result[1], "reward"), result[4]
+        return result

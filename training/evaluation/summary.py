@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import Any
 
+from environments.episodes import info_means
+
 
 def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
     scores = [episode["score"] for episode in episodes]
-    summary = {
+    summary: dict[str, Any] = {
         "mean": fmean(scores),
         "interval": confidence_interval(scores),
         "scores": scores,
@@ -18,6 +20,8 @@ def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
         summary["success_interval"] = wilson_interval(fmean(scores), len(scores))
     if "rooms" in episodes[0]:
         summary["rooms"] = [episode["rooms"] for episode in episodes]
+    if means := info_means(episodes):
+        summary["info"] = means
     return summary
 
 

@@ -1,5 +1,6 @@
 """The report's curves: the mean over a group's seeds, in a band from the lowest to the highest."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -71,6 +72,11 @@ def band(curves: Sequence[Curve]) -> Band:
     return Band(x, rows.mean(axis=0), rows.min(axis=0), rows.max(axis=0))
 
 
+def as_text(label: str) -> str:
+    """Matplotlib takes what stands between two $ for a formula."""
+    return label.replace("$", r"\$")
+
+
 def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
     def has(field: str) -> bool:
         return any(field in run.metrics for group in groups for run in group.runs)
@@ -92,16 +98,35 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
             axes.set_ylim(0, max(2, axes.get_ylim()[1]))
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         yield Drawing("rooms", "The rooms of finished episodes.", figure)
+    logged = {field for group in groups for run in group.runs for field in run.metrics}
+    if fields := {
+        field: field.removeprefix("info/") for field in sorted(logged) if field.startswith("info/")
+    }:
+        yield Drawing(
+            "info", "The environment's own metrics, over the last 100 episodes.", _panels(groups, fields)
+        )
     if fields := {field: label for field, label in _LEARNING.items() if has(field)}:
-        rows = -(-len(fields) // 3)
-        figure = Figure(figsize=(10, 2.3 * rows + 0.4))
-        for number, (field, label) in enumerate(fields.items(), start=1):
-            _plot(axes := figure.add_subplot(rows, 3, number), groups, _STEPS, field, label)
+        figure = _panels(groups, fields)
+        for axes, field in zip(figure.axes, fields, strict=True):
             if field in _LOGARITHMIC and axes.dataLim.y1 > 20 * max(axes.dataLim.y0, 0):
                 axes.set_yscale("log")
             elif "explained" in field:  # it has no lower bound, and nothing below -1 is of interest
                 axes.set_ylim(max(-1.05, axes.get_ylim()[0]), 1.05)
-        yield Drawing("learning", "The bonus, the losses and the policy.", _with_legend(figure))
+        yield Drawing("learning", "The bonus, the losses and the policy.", figure)
+
+
+def _panels(groups: Sequence[Group], fields: dict[str, str]) -> Figure:
+    rows, columns = -(-len(fields) // 3), min(3, len(fields))
+    figure = Figure(figsize=(1 + 3 * columns, 2.3 * rows + 0.4))
+    for number, (field, label) in enumerate(fields.items(), start=1):
+        _plot(
+            figure.add_subplot(rows, columns, number),
+            groups,
+            _STEPS,
+            field,
+            textwrap.fill(label, 30, max_lines=3),
+        )
+    return _with_legend(figure)
 
 
 def _against_steps_and_time(groups: Sequence[Group], fields: dict[str, str]) -> Figure:
@@ -127,18 +152,20 @@ def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str, recor
         shared = np.zeros(0)
         if group.compared and all(run in curves for run in group.compared):
             shared, mean, low, high = band([curves[run] for run in group.compared])
-            name = f"{group.label} ({len(group.compared)} run{'s' * (len(group.compared) > 1)})"
+            name = f"{as_text(group.label)} ({len(group.compared)} run{'s' * (len(group.compared) > 1)})"
             axes.fill_between(shared, low, high, color=color, alpha=0.18, lw=0)
             axes.plot(shared, mean, "-" if len(shared) > 12 else ".-", color=color, lw=width, label=name)
         elif curves:
-            axes.plot([], [], ":", color=color, lw=1, label=f"{group.label}, single runs")
+            axes.plot([], [], ":", color=color, lw=1, label=f"{as_text(group.label)}, single runs")
         for run, (xs, ys) in curves.items():
             first, last = shared[[0, -1]] if len(shared) and run in group.compared else (np.inf, np.inf)
             for outside in (xs <= first, xs >= last):
                 axes.plot(xs[outside], ys[outside], ":", color=color, lw=1)
             if x == _STEPS and xs[0] <= (fork := run.origin.get("agent_steps", -1)) <= xs[-1]:
                 axes.plot(fork, np.interp(fork, xs, ys), "v", color=color, ms=5)
-    axes.set(xlabel="agent steps" if x == _STEPS else f"training time ({unit})", ylabel=label, xlim=0)
+    axes.set(
+        xlabel="agent steps" if x == _STEPS else f"training time ({unit})", ylabel=as_text(label), xlim=0
+    )
     if x == _STEPS:
         axes.xaxis.set(
             major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=EngFormatter(sep="")
@@ -150,7 +177,7 @@ def _curve(columns: dict[str, np.ndarray], x: str, y: str) -> Curve | None:
     if x not in columns or y not in columns:
         return None
     points = np.stack([columns[x], columns[y]])
-    if y.startswith("episode/") and (episodes := columns.get("episode/count")) is not None:
+    if y.startswith(("episode/", "info/")) and (episodes := columns.get("episode/count")) is not None:
         points = points[:, episodes >= min(_FEWEST_EPISODES, episodes[-1] / 10)]
     points = points[:, np.isfinite(points).all(axis=0)]
     most = _POINTS // 4 if y in _LEARNING else _POINTS  # those are noisy, and their panels small

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter
 
 from environments.montezuma import FIRST_ROOM, ROOMS, SCREEN
-from training.report.curves import Drawing
+from training.report.curves import Drawing, as_text
 from training.report.groups import Group
 from training.runs.room_map import CELL
 
@@ -23,9 +23,9 @@ def draw_maps(group: Group, suffix: str) -> Iterator[Drawing]:
     if maps := [run.map for run in group.compared if run.map and run.map["visits"].any()]:
         first_steps = np.array([arrays["first_steps"] for arrays in maps])
         caption = "The agent step at which each room was first entered: the median of the runs that did."
-        yield Drawing(f"first-entries{suffix}", caption, _first_entries(first_steps, group.label))
+        yield Drawing(f"first-entries{suffix}", caption, _first_entries(first_steps, as_text(group.label)))
         caption = "Where the player stood, over all steps of the group's runs."
-        yield Drawing(f"positions{suffix}", caption, _positions(maps, group.label))
+        yield Drawing(f"positions{suffix}", caption, _positions(maps, as_text(group.label)))
 
 
 def _first_entries(first_steps: np.ndarray, title: str) -> Figure:

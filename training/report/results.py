@@ -32,6 +32,7 @@ def run_row(env_name: str, group: Group, run: RunRecord) -> Row:
         "evaluation_steps": int(evaluation["agent_steps"]) if evaluation else None,
         "parent": run.origin.get("path", "an earlier run") if run.origin else None,
         "fork_steps": run.origin.get("agent_steps"),
+        **{field: run.last(field) for field in sorted(run.metrics) if field.startswith("info/")},
     }
 
 
@@ -43,6 +44,7 @@ def group_row(group: Group) -> dict[str, str]:
         "episodes": "",
         "score": _spread(line.get("episode/score") for line in lines),
         "evaluation_score": _spread(group.evaluations),
+        "info/is_success": _spread(line.get("info/is_success") for line in lines),
         "rooms_found": _spread(line.get("episode/rooms_found") for line in lines),
     }
 
@@ -60,8 +62,8 @@ def number(value: float | None) -> str:
 
 
 def as_csv(rows: Sequence[Row]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([rows[0].keys(), *(_cells(row.values()) for row in rows)])
+    text, columns = io.StringIO(), dict.fromkeys(column for row in rows for column in row)
+    csv.writer(text).writerows([columns, *(_cells(map(row.get, columns)) for row in rows)])
     return text.getvalue().encode("utf-8", "backslashreplace")
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from environments.contract import EnvSpec
+from training.algorithms.table import ALGORITHMS
 from training.runs import room_map
 from training.runs.identity import (
     default_folder,
@@ -19,6 +20,7 @@ from training.runs.identity import (
     schedules_of,
     spec_as_trained,
 )
+from training.runs.init_from import load_initial_weights
 from training.runs.save_path import claim_save_path, load_copy
 from training.runs.source import Source
 from training.runs.start import Found, Start, choose_start, owns_copy, update_of
@@ -103,6 +105,9 @@ def _plan(folder: Path, config: Config, spec: EnvSpec, source: Source | None) ->
     if start is Start.SOURCE and source:
         _refuse_spent_branch(source, config, spec)
         checkpoint = _branch(source)
+    if start is Start.ZERO and config.init_from:
+        _, spec, origin = load_initial_weights(ALGORITHMS[config.algorithm], config, spec)
+        note(origin)
     return _Plan(
         found, damaged, start, checkpoint, spec_as_trained(checkpoint, config, spec) if checkpoint else spec
     )

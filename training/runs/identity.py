@@ -23,10 +23,10 @@ from util.errors import BadInput
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (
-    *("env_name", "image_height", "image_width", "frame_stack", "frame_skip"),
+    *("env_name", "image_height", "image_width", "frame_stack", "frame_skip", "use_action_masks"),
     *("algorithm", "bonus", "encoder", "recurrent", "recurrent_cell", "hidden_size"),
     *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
-    *("optimizer", "rescale_values", "exploration"),
+    *("optimizer", "rescale_values", "exploration", "init_from"),
 )
 
 
@@ -35,7 +35,9 @@ def learning_settings(config: Config) -> dict[str, Any]:
     rom = find_rom(config.env_name)
     env_name = usual_id(rom) if rom else config.env_name
     options = {
-        name: json.dumps(value, sort_keys=True) for name, value in settings.items() if isinstance(value, dict)
+        name: json.dumps(value, sort_keys=True)
+        for name, value in settings.items()
+        if isinstance(value, dict | list)
     }
     return settings | options | {"env_name": env_name, "clip_grad_norm": config.clip_grad_norm or None}
 
@@ -54,7 +56,22 @@ def differences(
 
 
 def environment_signature(spec: EnvSpec) -> dict[str, Any]:
-    return {"shapes": {name: list(shape) for name, shape in spec.shapes.items()}, "actions": spec.actions}
+    signature = {
+        "shapes": {name: list(shape) for name, shape in spec.shapes.items()},
+        "actions": spec.actions,
+    }
+    kinds = {"continuous": spec.continuous, "components": list(spec.components)}
+    return signature | {name: value for name, value in kinds.items() if value}
+
+
+def describe_spaces(signature: dict[str, Any]) -> str:
+    sees = " and ".join(
+        f"{name} {' x '.join(map(str, shape))}" for name, shape in signature["shapes"].items()
+    )
+    if components := signature.get("components"):
+        return f"{sees}, actions of {len(components)} components, {' x '.join(map(str, components)):.60}"
+    count, kind = signature["actions"], "continuous " * signature.get("continuous", False)
+    return f"{sees}, {count} {kind}action{'s' * (count > 1)}"
 
 
 def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> EnvSpec:
@@ -63,8 +80,8 @@ def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> En
         if checkpoint["environment"] == environment_signature(fitting):
             return fitting
     raise BadInput(
-        f"the checkpoint does not fit {config.env_name}: it was trained on {checkpoint['environment']}, "
-        f"and the environment now has {environment_signature(spec)}"
+        f"the checkpoint does not fit {config.env_name} ({describe_spaces(environment_signature(spec))}): it "
+        f"was trained on {checkpoint['settings']['EnvName']} ({describe_spaces(checkpoint['environment'])})"
     )
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from environments.episodes import MAX_INFO_KEYS, SUCCESS, info_means, warn_of_too_many_keys
+
 RECENT_EPISODES = 100
 
 
@@ -17,6 +19,7 @@ class Progress:
     episodes: int = 0
     recent: list[dict[str, Any]] = field(default_factory=list)
     rooms: list[int] = field(default_factory=list)  # in the order in which they were found
+    info_keys: list[str] = field(default_factory=list)  # those whose means are logged
 
     @property
     def score(self) -> float | None:
@@ -31,6 +34,12 @@ class Progress:
         self.rooms = list(
             dict.fromkeys(self.rooms + [r for episode in episodes for r in episode.get("rooms", ())])
         )
+        keys = dict.fromkeys(
+            self.info_keys + [key for episode in episodes for key in episode.get("info", ())]
+        )
+        if len(keys) > MAX_INFO_KEYS:
+            warn_of_too_many_keys()
+        self.info_keys = sorted(keys, key=lambda key: key != SUCCESS)[:MAX_INFO_KEYS]
 
     def episode_metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {"episode/count": self.episodes}
@@ -40,8 +49,12 @@ class Progress:
         if self.rooms:
             metrics["episode/rooms"] = fmean(len(episode["rooms"]) for episode in self.recent)
             metrics["episode/rooms_found"] = len(self.rooms)
-        return metrics
+        return metrics | {
+            f"info/{key}": mean for key, mean in info_means(self.recent, self.info_keys).items()
+        }
 
     def status(self) -> str:
         score = "no episode yet" if self.score is None else f"score {self.score:,.5g}"
+        if SUCCESS in self.info_keys:
+            score += f", success {info_means(self.recent, [SUCCESS])[SUCCESS]:.0%}"
         return f"{score}, rooms {len(self.rooms)}" if self.rooms else score

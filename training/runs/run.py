@@ -15,6 +15,7 @@ from rnd.agents.train_state import Schedule
 from training.algorithm import Algorithm
 from training.runs.display import Display
 from training.runs.files import RunFiles, load_newest
+from training.runs.init_from import load_initial_weights
 from training.runs.progress import Progress
 from training.runs.room_map import Tally
 from util.checkpoints import Checkpoint, CheckpointFolder
@@ -105,6 +106,13 @@ class Run:
         """What the loop gave to `save`, or None for a new run. It is handed over once, to free it."""
         state, self._state = self._state, None
         return state
+
+    def take_initial_weights(self) -> dict[str, Any]:
+        """For a new run, the state of each module that InitFrom gives."""
+        with self.ranks.together():
+            wanted = self.config.init_from and self.ranks.leads
+            weights = load_initial_weights(self.algorithm, self.config, self.spec)[0] if wanted else {}
+        return self.ranks.follow(weights)
 
     @contextmanager
     def training(self) -> Iterator[None]:

@@ -47,7 +47,10 @@ def resolve(request: Request) -> tuple[Config, Source | None]:
     config = request.finalize(request.on_checkpoint(source.checkpoint["settings"]))
     theirs = stored_config(source.checkpoint["settings"])
     if mismatch := differences(theirs, config, NETWORK_SETTINGS):
-        raise BadInput(f"the checkpoint {path} does not fit this run: {mismatch}")
+        advice = ". To take its networks to another environment, use InitFrom" * mismatch.startswith(
+            "EnvName"
+        )
+        raise BadInput(f"the checkpoint {path} does not fit this run: {mismatch}{advice}")
     if changes := differences(theirs, config):
         note(f"continuing {path} as another run, with other settings: {changes}")
     return config, None if is_save_path and not changes else source

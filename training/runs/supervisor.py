@@ -13,7 +13,7 @@ from training.networks import load_networks
 from training.pool import probe_environment
 from training.runs.agreement import agree_on_settings, check_machines, check_shares
 from training.runs.folder import open_folder
-from training.runs.identity import differences
+from training.runs.identity import describe_spaces, differences, environment_signature
 from training.runs.run import Run
 from training.runs.source import Source
 from training.settings import DEFAULT_PRESET, Request, stored_config
@@ -141,8 +141,8 @@ def _check_ram(config: Config, spec: EnvSpec, placement: Placement, worker_bytes
 def _introduce(
     request: Request, config: Config, spec: EnvSpec, placement: Placement, ram: int, folder: Path
 ) -> None:
-    sees = " and ".join(f"{name} {' x '.join(map(str, shape))}" for name, shape in spec.shapes.items())
-    say(f"Environment: {config.num_workers} x {config.env_name} ({sees}, {spec.actions} actions)")
+    spaces = describe_spaces(environment_signature(spec))
+    say(f"Environment: {config.num_workers} x {config.env_name} ({spaces})")
     if placement.rank.count > 1:
         say(f"Ranks:       {placement.rank.count}, with {len(placement.envs)} environments each")
     say(f"CPU:         environment processes {placement.env_processes}, threads {placement.learner_threads}")
@@ -152,6 +152,7 @@ def _introduce(
         note(remark)
     if request.preset == DEFAULT_PRESET and config.state_dict is None:
         if "image" not in spec.shapes and config.frame_stack > 1:
-            note("the default settings are for Atari; try --preset vector or --preset minigrid")
+            better = "--preset continuous" if spec.continuous else "--preset vector or --preset minigrid"
+            note(f"the default settings are for Atari; try {better}")
         elif "image" in spec.shapes and placement.learner == "cpu":
             note("the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast")

@@ -57,7 +57,7 @@ def as_text(settings: Mapping[str, Any]) -> str:
     """A file that `read_file` gives back. Options are written as JSON, in which text is always quoted."""
     return "".join(
         f"{key}: {json.dumps(value)}\n"
-        if isinstance(value, dict)
+        if isinstance(value, dict | list)
         else yaml.safe_dump({key: value}, width=math.inf)
         for key, value in settings.items()
     )
@@ -91,7 +91,7 @@ def _flatten(lines: list[str]) -> Iterator[str]:
 
 
 def _continues(line: str, indent: int) -> bool:
-    return _indent(line) > indent or line.strip()[:1] in ("", "#", "}")
+    return _indent(line) > indent or line.strip()[:1] in ("", "#", "}", "]") or line.strip().startswith("- ")
 
 
 def _indent(line: str) -> int:

@@ -34,8 +34,8 @@ _NAMES = {letters(name): name for name in NAMES}
 
 
 def takes_options(key: str) -> bool:
-    """Whether `key` is a setting whose value is a mapping."""
-    return _NAMES.get(letters(key), "").endswith("_options")
+    """Whether `key` is a setting whose value is a mapping or a list."""
+    return _NAMES.get(letters(key), "").endswith(("_options", "_kwargs", "_wrappers"))
 
 
 def entries_of(mapping: Mapping[str, Any], place: str) -> list[Entry]:

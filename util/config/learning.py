@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from util.config.options import Options
+from util.config.options import Options, Wrappers
 from util.config.values import (
     ANY_CASE,
     AutoFloat,
@@ -15,6 +15,7 @@ from util.config.values import (
     Int,
     Name,
     OptionalInt,
+    PortablePath,
     class_name,
 )
 
@@ -34,7 +35,18 @@ class LearningSettings(BaseModel):
     env_name: Name = key(
         ENVIRONMENT,
         "MontezumaRevengeNoFrameskip-v4",
-        "An Atari game in any usual spelling, a Gymnasium id, or module:EnvId.",
+        "An Atari game in any spelling, a Gymnasium id, module:EnvId, or a gymnasium.Env as module:Class.",
+    )
+    env_kwargs: Options = key(
+        ENVIRONMENT, {}, "Keyword arguments of a Gymnasium environment, such as '{size: 9}'."
+    )
+    env_wrappers: Wrappers = key(
+        ENVIRONMENT,
+        [],
+        "Gymnasium wrappers, innermost first: '[module:Class, {module:Class: {argument: 1}}]'.",
+    )
+    use_action_masks: Bool = key(
+        ENVIRONMENT, False, "Take only the actions that action_mask allows, in the observation or in info."
     )
     max_steps_per_episode: Int = key(
         ENVIRONMENT, 4500, "Time limit: an episode is truncated after this many steps.", ge=1, le=10**9
@@ -109,6 +121,9 @@ class LearningSettings(BaseModel):
         LEARNING, "ppo", "The learner: ppo, a2c, a3c, dqn or r2d2."
     )
     seed: Int = key(LEARNING, 0, "The seed that all randomness derives from.", ge=0, le=2**63 - 1)
+    init_from: PortablePath = key(
+        LEARNING, None, "A checkpoint or run folder whose networks and normalizers start this new run."
+    )
     num_workers: Int = key(LEARNING, 128, "Parallel environments (not processes).", ge=1, le=16_384)
     rollout_steps: Int = key(LEARNING, 128, "Steps of each environment in a rollout.", ge=1, le=65_536)
     rollouts_per_update: Int = key(

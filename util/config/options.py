@@ -1,4 +1,4 @@
-"""BonusOptions and EncoderOptions: mappings of keyword arguments, as YAML text or as a dict."""
+"""Settings that hold keyword arguments, as YAML text or as Python: mappings, and the list of EnvWrappers."""
 
 import json
 import re
@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import yaml
 from pydantic import BeforeValidator
+
+from util.config.values import read_class_name
 
 MAX_OPTIONS_CHARACTERS = 4096
 
@@ -54,6 +56,21 @@ def _options(value: Any) -> dict[str, Any]:
     return json.loads(text)
 
 
+def _wrappers(value: Any) -> list[str | dict[str, Any]]:
+    """Each becomes a name, or a mapping from its one name to its arguments."""
+    value = _parse(value) if isinstance(value, str) else value
+    entries = (
+        value.split(",") if isinstance(value, str) else value if isinstance(value, list | tuple) else [value]
+    )
+    wrappers: list[str | dict[str, Any]] = []
+    for entry in () if value is None else entries:
+        for name, arguments in entry.items() if isinstance(entry, Mapping) else [(entry, None)]:
+            name, arguments = read_class_name(name), _options(arguments)
+            wrappers.append({name: arguments} if arguments else name)
+    _check_size(json.dumps(wrappers))
+    return wrappers
+
+
 def _parse(text: str) -> Any:
     _check_size(text)
     with suppress(ValueError, RecursionError):
@@ -74,3 +91,4 @@ def _check_size(text: str) -> None:
 
 
 Options = Annotated[dict[str, Any], BeforeValidator(_options)]
+Wrappers = Annotated[list[str | dict[str, Any]], BeforeValidator(_wrappers)]

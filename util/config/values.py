@@ -62,19 +62,31 @@ def _name(value: Any) -> str:
     return value.strip()
 
 
-def class_name(*ours: str) -> BeforeValidator:
+def read_class_name(value: Any, ours: tuple[str, ...] = ()) -> str:
     """One of `ours` in any case, or `module:Class`."""
+    if _word(value) in ours:
+        return _word(value)
+    if not isinstance(value, str) or not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name := value.strip()):
+        raise ValueError(
+            f"expected {', '.join(ours)} or module:Class"
+            if ours
+            else f"expected module:Class, not {value!s:.60}"
+        )
+    if name.partition(":")[0].endswith(".py"):
+        raise ValueError("expected module:Class, without the .py")
+    return name
 
-    def read(value: Any) -> str:
-        if _word(value) in ours:
-            return _word(value)
-        if not isinstance(value, str) or not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name := value.strip()):
-            raise ValueError(f"expected {', '.join(ours)} or module:Class")
-        if name.partition(":")[0].endswith(".py"):
-            raise ValueError("expected module:Class, without the .py")
-        return name
 
-    return BeforeValidator(read)
+def class_name(*ours: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: read_class_name(value, ours))
+
+
+def _portable_path(value: Any) -> str:
+    """Relative where it lies in the current folder, so that it names the same run when that has moved."""
+    if not isinstance(value, str | os.PathLike) or re.search(r"[\x00-\x1f]", str(value)):
+        raise ValueError("expected a path")
+    path = Path(os.path.expanduser(os.path.expandvars(str(value).strip())))  # noqa: PTH111 (it never raises)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def _path(value: Any) -> Path:
@@ -109,6 +121,7 @@ Bool = Annotated[bool, BeforeValidator(read_bool)]
 Name = Annotated[str, BeforeValidator(_name)]
 Device = Annotated[str, BeforeValidator(_device)]
 OptionalPath = Annotated[Annotated[Path, BeforeValidator(_path)] | None, _or_nothing()]
+PortablePath = Annotated[Annotated[str, BeforeValidator(_portable_path)] | None, _or_nothing()]
 OptionalInt = Annotated[Int | None, _or_nothing()]
 AutoInt = Annotated[Int | None, _or_nothing("auto")]
 AutoFloat = Annotated[Float | None, _or_nothing("auto")]

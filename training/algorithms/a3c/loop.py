@@ -21,6 +21,7 @@ from training.env_runner import resume, warm_up
 from training.evaluation.background import BackgroundEvaluation
 from training.ram import TORCH_PROCESS_BYTES, count_weights
 from training.runner_group import RunnerGroup
+from training.runs.init_from import lacks_statistics
 from training.runs.run import EpisodeLog, Run
 from util.checkpoints import copy_to_host
 from util.child import Children
@@ -46,10 +47,12 @@ def run_hogwild(run: Run) -> None:
             resume(workers, saved["runner"], run.progress.update)
             private = saved.get("bonuses", [])
         else:
-            warm_up(config, spec, workers, lambda *_: None)
+            if lacks_statistics(config, weights := run.take_initial_weights()):
+                warm_up(config, spec, workers, lambda *_: None)
             merge_increments(merged.modules, workers.call(HogwildWorker.take_statistics))
+            merged.init_from(weights)
             workers.reset("episodes")
-            private = workers.call(HogwildWorker.private_state)
+            private = [] if "bonus" in weights else workers.call(HogwildWorker.private_state)
         workers.call(HogwildWorker.load_networks, merged.state_dict(), private)
         shared.start_from(merged, run.progress.agent_steps, saved and saved["commons"])
         del saved

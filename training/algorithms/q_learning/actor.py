@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from environments.actions import MAX_JOINT_ACTIONS
 from environments.contract import PART_DTYPES, EnvSpec
 from rnd.agents.exploration import ladder
 from rnd.networks.encoders import Encoder
@@ -11,14 +12,21 @@ from rnd.networks.trunk import TrunkSettings
 from training.actor import LocalActor, stacks_at
 from training.buffers import slot_layout
 from util.config.schema import Config
+from util.errors import BadInput
 from util.shared import Layout
 
 EVALUATION_EPSILON = 0.01
 
 
 def build_network(encoder: Encoder, config: Config, spec: EnvSpec) -> QNetwork:
+    if spec.action_shape:
+        kind = "are continuous" if spec.continuous else f"have more than {MAX_JOINT_ACTIONS:,} combinations"
+        raise BadInput(
+            f"Algorithm {config.algorithm} needs a Q-value for each action, and those of {config.env_name} "
+            f"{kind}. Use ppo, a2c or a3c, or make them few with a wrapper in EnvWrappers"
+        )
     trunk, with_sigma = config.section(TrunkSettings), config.exploration != "epsilon"
-    return QNetwork(encoder, spec.actions, trunk, config.rescale_values, with_sigma)
+    return QNetwork(encoder, spec.actions, trunk, config.rescale_values, with_sigma, spec.masked)
 
 
 def layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int) -> Layout:
@@ -61,6 +69,8 @@ class QActor(LocalActor):
             if self._sigma_coeff:
                 actions = (combined + self._sigma_coeff * sigmas.abs()).argmax(-1)
             if not self.greedy:
-                actions = epsilon_greedy(actions, self._epsilons, arrays["draws"][step], self.network.actions)
+                actions = epsilon_greedy(
+                    actions, self._epsilons, arrays["draws"][step], combined != -torch.inf
+                )
             rollout.actions[step], rollout.hidden_states[step + 1] = actions, hidden_state
             arrays["taken"][step], arrays["non_greedy"][step] = values_of(actions, streams), actions != best

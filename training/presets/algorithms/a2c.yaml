@@ -35,3 +35,6 @@ vector: &small
 minigrid:
   <<: *small
   TotalSteps: 600_000
+continuous:
+  <<: *small
+  TotalSteps: 600_000

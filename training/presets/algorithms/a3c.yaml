@@ -41,3 +41,6 @@ vector: &small
 minigrid:
   <<: *small
   TotalSteps: 600_000
+continuous:
+  <<: *small
+  TotalSteps: 600_000

@@ -47,3 +47,4 @@ vector: &small
 minigrid:
   <<: *small
   TotalSteps: 600_000
+continuous: *small  # for actions that a wrapper has made discrete

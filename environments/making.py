@@ -1,0 +1,115 @@
+"""Making the `gymnasium.Env` that EnvName, EnvKwargs and EnvWrappers describe."""
+
+import copy
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from environments import atari_ids
+from environments.contract import EnvSettings
+from environments.user_modules import describe_error, import_user_class, import_user_module, user_folders
+from util.errors import BadInput
+
+
+def user_modules(settings: EnvSettings) -> list[str]:
+    names = [settings.env_name, *(name for name, _ in _wrappers(settings))]
+    return [module for name in names if (module := name.rpartition(":")[0])]
+
+
+def make_gymnasium(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
+    arguments = settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
+    with user_folders() if user_modules(settings) else nullcontext(), ExitStack() as on_failure:
+        with _naming_the_cause("Its arguments are set by EnvKwargs", bool(settings.env_kwargs)):
+            env = _make_bare(settings.env_name, arguments)
+        on_failure.callback(env.close)
+        for name, own in _wrappers(settings):
+            try:
+                with _naming_the_cause(f"Give its arguments as {{{name}: {{argument: value}}}}", True):
+                    kind = import_user_class(name, gymnasium.Wrapper, "gymnasium.Wrapper")
+                    env = kind(env, **_fitted(own, kind))
+            except BadInput as error:
+                raise BadInput(f"the wrapper {name}: {error}") from error
+        on_failure.pop_all()
+    return env
+
+
+def _wrappers(settings: EnvSettings) -> list[tuple[str, dict[str, Any]]]:
+    return [
+        (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
+        for entry in settings.env_wrappers
+    ]
+
+
+def _make_bare(env_name: str, arguments: dict[str, Any]) -> gymnasium.Env:
+    module, _, env_id = env_name.rpartition(":")
+    if module and _means_a_class(import_user_module(module), env_id):
+        kind = import_user_class(env_name, gymnasium.Env, "gymnasium.Env")
+        return kind(**_fitted(arguments, kind))
+    if arguments and (spec := gymnasium.registry.get(env_id)) and (entry := spec.entry_point):
+        arguments = _fitted(arguments, load_env_creator(entry) if isinstance(entry, str) else entry)
+    try:
+        # The checker only warns, and only at first; ObservationReader checks every step.
+        return gymnasium.make(env_id, **arguments | {"disable_env_checker": True})
+    except gymnasium.error.UnregisteredEnv as error:
+        raise BadInput(_explain_unknown(env_id)) from error
+
+
+def _means_a_class(module: Any, name: str) -> bool:
+    """An id may be given without its version, and comes first, unless it is only one of Gymnasium's own."""
+    specs = [spec for spec in gymnasium.registry.values() if (spec.namespace, spec.name) == (None, name)]
+    is_registered = any(not str(spec.entry_point).startswith("gymnasium.") for spec in specs)
+    return hasattr(module, name.partition(".")[0]) and not is_registered
+
+
+def _fitted(arguments: Mapping[str, Any], constructor: Callable) -> dict[str, Any]:
+    """A copy for one environment. Settings have no tuples, so a list becomes one where that is annotated."""
+    fitted = copy.deepcopy(dict(arguments))
+    with suppress(ValueError):  # it has no signature
+        for name, parameter in inspect.signature(constructor).parameters.items():
+            kinds = str(parameter.annotation).lower()
+            wants_tuple = ("tuple" in kinds and "list" not in kinds) or isinstance(parameter.default, tuple)
+            if wants_tuple and isinstance(fitted.get(name), list):
+                fitted[name] = tuple(fitted[name])
+    return fitted
+
+
+@contextmanager
+def _naming_the_cause(remedy: str, has_arguments: bool) -> Iterator[None]:
+    """Arguments that a constructor refuses are bad input. Its other errors keep their traceback."""
+    try:
+        yield
+    except (gymnasium.error.Error, ImportError) as error:
+        raise BadInput(str(error)) from error
+    except (TypeError, ValueError, AssertionError, LookupError) as error:
+        if "gymnasium.Env" in str(error):  # its class is of the old Gym, or of neither
+            raise BadInput(str(error)) from error
+        if wrong := re.search(
+            r"\S+\(\) (missing \d+ required|got an unexpected).*?(?= was raised|$)", str(error)
+        ):
+            raise BadInput(f"{wrong[0]}. {remedy}") from error
+        if has_arguments:
+            raise BadInput(f"{describe_error(error)}. {remedy}") from error
+        raise
+
+
+def _explain_unknown(env_id: str) -> str:
+    if "-ram" in env_id and (rom := atari_ids.find_rom(env_id.replace("-ram", ""))):
+        return (
+            f"this id asks for the game's RAM, and Atari games are played from pixels here. Use "
+            f"{atari_ids.usual_id(rom)}, or ale_py:AtariEnv with EnvKwargs {{game: {rom}, obs_type: ram}}"
+        )
+    known = [name for name in gymnasium.registry if not atari_ids.find_rom(name)]
+    known += [atari_ids.usual_id(rom).removesuffix("NoFrameskip-v4") for rom in atari_ids.games().values()]
+    stem = env_id.removeprefix("ALE/").replace("NoFrameskip", "")
+    nearest = difflib.get_close_matches(stem, known, n=1, cutoff=0.7)
+    hint = f"Did you mean {nearest[0]}? " if nearest else ""
+    return (
+        f"no Atari game or Gymnasium environment has this id. {hint}One that a module registers or defines "
+        "is written module:EnvId or module:Class, as in minigrid:MiniGrid-Empty-8x8-v0"
+    )

@@ -1,0 +1,91 @@
+"""Snapshots of a Gymnasium environment: what began the episode, and the actions since.
+
+Loading one plays the episode again, and checks that it arrives where it was.
+"""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from environments import generators
+from environments.contract import Choice, Frame, Step, UnreadableSnapshot
+from environments.gym_env import GymEnv
+from environments.user_modules import describe_error
+
+MAX_STEPS, MAX_NUMBERS = 10_000, 200_000  # in one episode's actions, which are copied at every update
+
+
+class Replayable:
+    """The environment, with a record of its episode."""
+
+    def __init__(self, environment: GymEnv) -> None:
+        self._environment, self.spec = environment, environment.spec
+        self.render, self.close, self.any_choice = (
+            environment.render,
+            environment.close,
+            environment.any_choice,
+        )
+        self._most_steps = min(MAX_STEPS, MAX_NUMBERS // int(np.prod(self.spec.action_shape)))
+        self._seed: int | None = None  # of the last reset that had one
+        self._frame: Frame = {}
+        self._actions: list[Choice] = []
+        self._score = 0.0
+        self._begin(is_first=True)
+
+    def reset(self, seed: int | None = None) -> Frame:
+        self._seed = self._seed if seed is None else seed
+        self._begin(is_first=seed is not None)
+        self._frame = self._environment.reset(seed)
+        return self._frame
+
+    def step(self, action: Choice) -> Step:
+        step = self._environment.step(action)
+        self._frame, self._score = step.frame, self._score + step.reward
+        if len(self._actions) <= self._most_steps:
+            self._actions.append(action)
+        return step
+
+    def state_dict(self) -> dict[str, Any]:
+        if len(self._actions) > self._most_steps:
+            return {"obstacle": f"an episode is past the {self._most_steps:,} steps that are replayed"}
+        return {
+            "seed": self._seed,
+            "is_first": self._is_first,
+            "generators": generators.as_text(self._generators),
+            "actions": self._actions.copy(),
+            "checksum": self._checksum(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object]) -> None:
+        try:
+            arrived = self._replay(state, on_step) and self._checksum() == state["checksum"]
+        except Exception as error:  # where it has gone another way, a recorded action may be illegal
+            raise UnreadableSnapshot(f"replaying an episode raised {describe_error(error)}") from error
+        if not arrived:
+            raise UnreadableSnapshot("the same actions did not lead to the same observation and score again")
+
+    def _replay(self, state: dict[str, Any], on_step: Callable[[], object]) -> bool:
+        if not state["is_first"]:  # a seeded reset may set more than the generators, such as the level
+            self.reset(state["seed"])
+        generators.restore(self._environment.env, state["generators"])
+        self.reset(state["seed"] if state["is_first"] else None)
+        for action in state["actions"]:
+            on_step()
+            if (
+                not self._environment.allows(action)
+                or (step := self.step(action)).terminated
+                or step.truncated
+            ):
+                return False
+        return True
+
+    def _begin(self, is_first: bool) -> None:
+        self._is_first, self._generators = is_first, generators.save(self._environment.env)
+        self._actions, self._score = [], 0.0
+
+    def _checksum(self) -> int:
+        """Of the observation, the score and the environment's generator."""
+        rest = generators.as_text([self._score, generators.save(self._environment.env)[0]]).encode()
+        return zlib.crc32(b"".join(part.tobytes() for part in self._frame.values()) + rest)

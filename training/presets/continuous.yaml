@@ -1,0 +1,24 @@
+# Continuous actions, without images.
+EnvName: Pendulum-v1
+MaxStepsPerEpisode: 100_000
+FrameStack: 1
+NumWorkers: 16
+RolloutSteps: 128
+NumInitSteps: 256
+TotalSteps: 400_000
+HiddenSize: 64
+BonusSize: 64
+ClipRewards: false
+ScaleRewards: true
+ExtRewardDiscount: 0.99
+ExtCoeff: 1
+IntCoeff: 1
+BonusScaleMemory: 0.1
+IntCoeffFade: 0.75
+NormalizeAdvantages: true
+LearningRate: 1e-3
+DecayLearningRate: true
+ClipGradNorm: 0.5
+BatchSize: 256
+PPOClipRange: 0.2
+RNDUpdateProportion: 0.25
