@@ -13,6 +13,6 @@ EnvKwargs:
     - [1, 1, 0, 1, 0, 1, 0, 1, 0, 1, 1, 1]
     - [1, 0, 0, 1, 0, 0, 0, 1, 0, 0, g, 1]
     - [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]
-EnvWrappers:
-  - gymnasium.wrappers:FilterObservation: {filter_keys: [observation]}  # the agent is not told where the goal is
+EnvWrappers:  # the agent is not told where the goal is
+  - gymnasium.wrappers:FilterObservation: {filter_keys: [observation]}
 TotalSteps: 1_000_000

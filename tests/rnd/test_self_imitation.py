@@ -2,6 +2,7 @@ import copy
 import dataclasses
 import math
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from rnd.agents.a2c import A2CAgent
 from rnd.agents.ppo import PPOAgent
 from rnd.agents.route_buffer import CHUNK_STEPS, RouteBuffer
 from rnd.agents.self_imitation import imitation_loss
+from rnd.networks.distributions import Categorical
 from rnd.networks.policy import Prediction
 from rnd.rollout import Rollout
 from tests.rnd.builders import (
@@ -164,7 +166,8 @@ def test_the_loss_by_hand():
     values = torch.ones(1, 4, 2, requires_grad=True)
     log_probs = torch.tensor([0.5, 0.25, 0.25]).log().expand(1, 4, 3)
     returns, actions = torch.tensor([[4, 1.75, 0.5, 0]]), torch.tensor([[0, 1, 2, 0]])
-    loss = imitation_loss(lambda *_: Prediction(log_probs, values, None), {}, actions, returns)
+    policy = Mock(return_value=Prediction(log_probs, values, None), distribution=Categorical(3))
+    loss = imitation_loss(policy, {}, actions, returns)
     cloning, value = (1 * math.log(2) + 0.75 * math.log(4) + 0.5 * math.log(4)) / 4, (9 + 0.5625) / 8
     assert [term.item() for term in loss.metrics.values()] == pytest.approx([cloning, value])
     assert loss.total.item() == pytest.approx(cloning + 0.1 * value)

@@ -159,5 +159,7 @@ def test_a_resume_drops_the_evaluations_of_updates_that_it_repeats():
 def test_an_interval_is_true_or_says_why_not(scores, words):
     summary = summarize([{"score": score, "length": 1} for score in scores])
     assert summary["interval"] == confidence_interval(scores)
-    text = describe(summary | {"env_name": "a", "agent_steps": 1, "seed": 0, "greedy": False})
+    text = describe(
+        summary | {"env_name": "a", "env_kwargs": {}, "agent_steps": 1, "seed": 0, "greedy": False}
+    )
     assert words in " ".join(text.split())

@@ -38,17 +38,19 @@ def test_a_raised_budget_continues_exactly(lag, recurrent):
 
 
 @pytest.mark.parametrize("lag", [0, 1])
-@pytest.mark.parametrize(("owner", "method"), [(TrainState, "step"), (ParallelEnvironmentRunner, "_begin")])
-def test_a_stop_within_an_update_or_a_rollout_saves_the_last_boundary(monkeypatch, lag, owner, method):
+@pytest.mark.parametrize(
+    ("owner", "method", "call"), [(TrainState, "step", 5), (ParallelEnvironmentRunner, "_begin", 7)]
+)
+def test_a_stop_within_an_update_or_a_rollout_saves_the_last_boundary(monkeypatch, lag, owner, method, call):
     stop, calls, original = StopFlag(), [], getattr(owner, method)
 
-    def stop_at_the_fifth_call(*arguments, **options):
+    def stop_at_that_call(*arguments, **options):
         calls.append(original(*arguments, **options))
-        if len(calls) == 5:
+        if len(calls) == call:
             stop.request(15)
         return calls[-1]
 
-    monkeypatch.setattr(owner, method, stop_at_the_fifth_call)
+    monkeypatch.setattr(owner, method, stop_at_that_call)
     with pytest.raises(Stopped):
         train(GAME, stop=stop, policy_lag=lag)
     assert 0 < load(newest("run"))["progress"]["update"] == len(updates("run")) < 4
@@ -268,5 +270,5 @@ def test_a_checkpoint_that_does_not_fit_is_refused(change, message):
 def test_an_environment_that_was_edited_since_is_refused(monkeypatch):
     train(TOY, num_epochs=1)
     monkeypatch.setattr("tests.toys.Counter.action_space", gymnasium.spaces.Discrete(5))
-    with pytest.raises(BadInput, match=r"'actions': 2.*'actions': 5"):
+    with pytest.raises(BadInput, match=r"5 actions.* was trained on .*2 actions"):
         train(TOY)

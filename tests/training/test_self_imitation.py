@@ -49,7 +49,7 @@ def test_a_branch_may_turn_it_on_and_off():
     assert "routes" not in load(newest(train(TOY, num_epochs=1)))["state"]["learner"]
     on = train({"state_dict": "run", "run_dir": "on", "self_imitation": 1, "num_epochs": 3})
     off = train({"state_dict": on, "run_dir": "off", "self_imitation": 0, "num_epochs": 4})
-    assert [line.get("imitation/steps") for line in lines(off)] == [None, 18, 45, None]
+    assert [line.get("imitation/steps") for line in lines(off)] == [None, 21, 48, None]
 
 
 def test_a_recurrent_policy_is_refused_and_the_bonus_alone_leaves_it_out(capsys):
