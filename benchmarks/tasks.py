@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from benchmarks.harness import Settings
+from benchmarks.harness import ROOT, Settings
 
 
 class Task(NamedTuple):
@@ -61,6 +61,10 @@ def _mountain_car(seeds: int, arms: dict[str, Settings], **changes: Any) -> Task
     )
 
 
+def _continuous(steps: int, **changes: Any) -> Settings:
+    return {"preset": "continuous", "total_steps": steps, "in_process": True, **changes}
+
+
 TASKS = {
     "MountainCar": _mountain_car(10, _CONTROLLED | _lagged()),
     "KeyCorridor": Task(
@@ -93,6 +97,18 @@ TASKS = {
         window=500,
     ),
     "Breakout": Task(_BREAKOUT, 1, _RND, "score", _score, target=8, window=100),
+    "Pendulum": Task(_continuous(400_000, env_name="Pendulum-v1"), 5, _RND, "score", _score, -250),
+    "MountainCarContinuous": Task(
+        _continuous(200_000, env_name="MountainCarContinuous-v0"), 5, _CONTROLLED, "score", _score, 90
+    ),
+    "PointMaze": Task(
+        _continuous(1_000_000, config=ROOT / "examples" / "point_maze.yaml"),
+        seeds=5,
+        arms=_CONTROLLED,
+        measure="share that reach the goal",
+        of_episode=_score,
+        target=0.9,
+    ),
     "MountainCar, 2 ranks": _mountain_car(5, _RND, ranks=2),
     "MountainCar, A2C": _mountain_car(5, _CONTROLLED, **_learner("a2c", 300_000)),
     "MountainCar, A3C": _mountain_car(5, _CONTROLLED, **_learner("a3c", 150_000)),
