@@ -188,6 +188,18 @@ def test_seeded_kills_change_nothing():
     assert faults.survives(Path.cwd(), settings, kills, seed=0)
 
 
+@pytest.mark.parametrize("name", ["CartPole-v1", "minigrid:MiniGrid-DoorKey-5x5-v0", "Pendulum-v1"])
+def test_a_killed_gymnasium_run_ends_as_one_that_was_left_alone(name):
+    settings = TOY | {"env_name": name, "max_steps_per_episode": 37}
+    with started(command(settings, num_epochs=10**6, checkpoint_seconds=0, env_processes=2)) as process:
+        wait_for_more_updates(12)
+        process.kill()
+        wait_for(lambda: not group_members(process), 5)
+    assert saved_update() >= 10
+    budget = len(updates("run")) + 10
+    assert_same_run(train(settings, num_epochs=budget), train(settings, num_epochs=budget, run_dir="whole"))
+
+
 def test_a_child_that_always_dies_is_given_up_on_with_status_1():
     result = run(TOY, env_name="tests.toys:Crashes-v0", num_init_steps=30)
     assert result.returncode == 1
