@@ -74,6 +74,12 @@ def test_wrappers_are_read_however_they_are_typed(text):
     assert default_folder(config) != default_folder(config.replace(env_wrappers="none"))
 
 
+def test_a_block_that_mixes_tabs_and_spaces_is_refused_with_the_cause():
+    Path("a.yaml").write_text("EnvKwargs:\n\tpay: 3\n  size: 4")
+    with pytest.raises(BadInput, match=r"line 1.*indented alike, with spaces"):
+        Request.read(None, read_settings(Path("a.yaml"))).on_preset()
+
+
 def test_a_name_means_an_own_id_before_a_class_and_a_list_may_stand_for_a_tuple():
     assert [make(f"tests.tasks:{name}").spec.shapes["vector"] for name in ("Twin", "CartPole")] == [
         (5,),

@@ -80,9 +80,9 @@ def _parse(text: str) -> Any:
             raise ValueError("YAML's *aliases are not supported here")
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(
-            f"expected a mapping, like {{size: 9}} ({getattr(error, 'problem', 'too deep')})"
-        ) from None
+        block = ", or a block whose lines are indented alike, with spaces" if "\n" in text.strip() else ""
+        problem = getattr(error, "problem", "too deep")
+        raise ValueError(f"expected a mapping, like {{size: 9}}{block} ({problem})") from None
 
 
 def _check_size(text: str) -> None:
