@@ -42,9 +42,13 @@ def test_it_learns_from_the_games_reward_and_its_loaded_policy_scores_as_in_rnd_
 @pytest.mark.parametrize("algorithm", ["ppo", "a2c", "a3c"])
 def test_it_learns_continuous_actions(algorithm):
     """Random play scores -0.35, and the best constant action -0.2."""
+    own = {
+        "ppo": {"batch_size": 32, "num_epochs": 150},
+        "a2c": {"learning_rate": 0.02, "num_epochs": 250},
+        "a3c": {"num_workers": 2, "rollouts_per_update": 4, "num_epochs": 100},
+    }
     settings = under(
-        algorithm, TOY, env_name="tests.tasks:Aim", num_workers=8, hidden_size=32, num_epochs=150
+        algorithm, TOY, env_name="tests.tasks:Aim", num_workers=8, hidden_size=32, learning_rate=0.01
     )
-    own = {"ppo": {"batch_size": 32}, "a3c": {"num_workers": 2, "rollouts_per_update": 4}}.get(algorithm, {})
-    folder = train(settings | own, preset="continuous", bonus="none", learning_rate=0.003)
-    assert evaluate(folder, eval_episodes=100, eval_greedy=True)["mean"] > -0.12
+    folder = train(settings | own[algorithm], preset="continuous", bonus="none")
+    assert evaluate(folder, eval_episodes=100, eval_greedy=True)["mean"] > -0.1
