@@ -42,7 +42,7 @@ class DiscreteActions:
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
         joint = math.prod(self._counts)
         self.components = tuple(self._counts) if joint > MAX_JOINT_ACTIONS and self._counts[1:] else ()
-        self.outputs = sum(self.components) or joint
+        self.outputs, self.choices = sum(self.components) or joint, tuple(self._counts)
         _check_size(space, len(self._counts) * max(self._counts))
 
     def __call__(self, choice: Choice) -> Any:
@@ -59,15 +59,10 @@ class DiscreteActions:
     def mask(self, given: Any) -> np.ndarray:
         """A flag for each output, from the flags of all components: in one row, or in a row each."""
         try:
-            rows = (
-                given.values()
-                if isinstance(given, dict)
-                else given
-                if isinstance(given, tuple | list)
-                else [given]
+            flags = np.concatenate([as_array(row).ravel() for row in _rows(self._space, given)]).astype(
+                np.float32
             )
-            flags = np.concatenate([as_array(row).ravel() for row in rows]).astype(np.float32)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, KeyError):
             flags = np.zeros(0, np.float32)
         if len(flags) != sum(self._counts) or not ((flags == 0) | (flags == 1)).all():
             raise BadInput(
@@ -95,7 +90,7 @@ class BoxActions:
     Where a side has no bound, it keeps the environment's unit, and 0 is the allowed value nearest to 0.
     """
 
-    continuous, components = True, ()
+    continuous, components, choices = True, (), ()
 
     def __init__(self, space: spaces.Space) -> None:
         self._space = space
@@ -124,6 +119,15 @@ def _counts(leaf: Any) -> list[int]:
     if isinstance(leaf, spaces.MultiBinary):
         return [2] * math.prod(leaf.shape)
     return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).tolist()
+
+
+def _rows(space: spaces.Space, mask: Any) -> list[Any]:
+    """A mask's parts in the space's order, which for a Dict need not be the mask's own."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, dict):
+        return [row for key, inner in space.items() for row in _rows(inner, mask[key])]
+    if isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list) and len(mask) == len(space):
+        return [row for inner, part in zip(space, mask, strict=True) for row in _rows(inner, part)]
+    return list(mask) if isinstance(mask, tuple | list) else [mask]
 
 
 def _discrete_leaves(space: spaces.Space, indices: list[int]) -> Iterator[Any]:

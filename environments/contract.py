@@ -48,6 +48,7 @@ class EnvSpec:
     flat_shapes: Shapes | None = None
     continuous: bool = False
     components: tuple[int, ...] = ()  # the choices of each, where an action is an index for each component
+    choices: tuple[int, ...] = ()  # of each component of a discrete Gymnasium space, joint head or not
     masked: bool = False  # the vector ends with a flag for each of `actions`, 1 where it is allowed
 
     @property

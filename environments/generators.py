@@ -3,14 +3,17 @@
 import json
 import random
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from environments.making import layers
+from environments.observations import leaves
 from util.seeds import derive_seed
 
-_SPACES = ("action_space", "observation_space")  # an opponent or a noisy sensor often samples from these
+_KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 _marked: list[int] = []
 
 
@@ -40,25 +43,57 @@ def _state_of_globals() -> int:
 def seed_around(env: gymnasium.Env, seed: int) -> None:
     """Seed all that `env.reset(seed=seed)` does not."""
     seed_globals(derive_seed(seed, "global generators"))
-    for name in _SPACES:
-        getattr(env, name).seed(derive_seed(seed, name))
+    for number, space in enumerate(_spaces(env)):
+        space.seed(derive_seed(seed, "spaces", number))
 
 
-def save(env: gymnasium.Env) -> list[Any]:
-    """The states of its `np_random`, which comes first, and of its spaces'."""
-    return [generator and generator.state for generator in _bit_generators(env)]
+class OwnGenerators:
+    """Those that the environment and its wrappers now hold as attributes, and those of their spaces."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self._attributes: dict[str, tuple[Any, str]] = {"np_random": (env.unwrapped, "np_random")} | {
+            f"{name} {depth}": (layer, name)
+            for depth, layer in enumerate(layers(env))
+            for name, value in vars(layer).items()
+            if isinstance(value, _KINDS) and name != "_np_random"
+        }
+        self._all: dict[str, tuple[Any, str]] = self._attributes | {
+            f"space {number}": (space, "np_random") for number, space in enumerate(_spaces(env))
+        }
+
+    def save(self, spaces: bool = True) -> dict[str, Any]:
+        places = self._all if spaces else self._attributes
+        return {key: _state(getattr(*place, None)) for key, place in places.items()}
+
+    def restore(self, text: str) -> None:
+        for key, state in json.loads(text).items():
+            generator = getattr(*self._all[key], None) if key in self._all and state else None
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = state
+            elif isinstance(generator, np.random.RandomState):
+                generator.set_state(state)
+            elif isinstance(generator, random.Random):
+                generator.setstate((state[0], tuple(state[1]), state[2]))
 
 
-def as_text(states: list[Any]) -> str:
+def as_text(states: Any) -> str:
     return json.dumps(states, default=np.ndarray.tolist)
 
 
-def restore(env: gymnasium.Env, text: str) -> None:
-    for generator, state in zip(_bit_generators(env), json.loads(text), strict=True):
-        if generator and state:
-            generator.state = state
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    has_state = isinstance(generator, random.Random) and not isinstance(generator, random.SystemRandom)
+    return generator.getstate() if has_state else None
 
 
-def _bit_generators(env: gymnasium.Env) -> list[Any]:
-    owners = (env, *(getattr(env, name) for name in _SPACES))
-    return [getattr(owner.np_random, "bit_generator", None) for owner in owners]
+def _spaces(env: gymnasium.Env) -> Iterator[gymnasium.Space]:
+    """The leaves of every layer's spaces, each once. An opponent or a noisy sensor may sample from them."""
+    spaces = (
+        getattr(layer, name, None) for layer in layers(env) for name in ("action_space", "observation_space")
+    )
+    yield from {
+        id(leaf): leaf for space in spaces if isinstance(space, gymnasium.Space) for _, leaf in leaves(space)
+    }.values()

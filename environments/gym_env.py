@@ -13,13 +13,17 @@ from gymnasium import spaces
 from environments import generators
 from environments.actions import MASK, DiscreteActions, action_writer
 from environments.contract import Choice, EnvSettings, EnvSpec, Frame, Shapes, Step
-from environments.making import make_gymnasium
+from environments.making import layers, make_gymnasium
 from environments.observations import ObservationReader, as_array
 from environments.registration import describe_registration
 from util.errors import BadInput
 
 _RESET_API = "reset(seed=None, options=None) must return (observation, info), as Gymnasium's API has it"
 _STEP_API = "step() must return (observation, reward, terminated, truncated, info)"
+_LOST_MOMENTS = (
+    "the moments of NormalizeObservation are not saved, so after a resume and in an evaluation the policy "
+    "sees other inputs. Leave it out: the trainer standardizes observations itself"
+)
 
 
 class Codec:
@@ -46,15 +50,17 @@ class Codec:
             flat = None if self.masks else ObservationReader(*arguments, flat_stacks=True)
         self._read = read = flat if flat and flat.shapes == shapes else read
         vector = {"vector": (read.shapes.get("vector", (0,))[0] + self.action.outputs,)} if self.masks else {}
+        normalizes = any(isinstance(layer, gymnasium.wrappers.NormalizeObservation) for layer in layers(env))
         self.spec = EnvSpec(
             read.shapes | vector,
             self.action.outputs,
             frames_per_step=1,
-            notes=tuple(read.notes),
+            notes=(*read.notes, *[_LOST_MOMENTS] * normalizes),
             grids=tuple(read.grids),
             flat_shapes=flat.shapes if flat else None,
             continuous=self.action.continuous,
             components=self.action.components,
+            choices=self.action.choices,
             masked=settings.use_action_masks,
         )
 

@@ -1,10 +1,9 @@
 """Making the `gymnasium.Env` that EnvName, EnvKwargs and EnvWrappers describe."""
 
-import copy
 import difflib
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -14,6 +13,7 @@ from gymnasium.envs.registration import load_env_creator
 from environments import atari_ids
 from environments.contract import EnvSettings
 from environments.user_modules import describe_error, import_user_class, import_user_module, user_folders
+from util.arguments import as_arguments
 from util.errors import BadInput
 
 
@@ -23,11 +23,12 @@ def user_modules(settings: EnvSettings) -> list[str]:
 
 
 def make_gymnasium(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
-    arguments = settings.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
     with user_folders() if user_modules(settings) else nullcontext(), ExitStack() as on_failure:
         with _naming_the_cause("Its arguments are set by EnvKwargs", bool(settings.env_kwargs)):
-            env = _make_bare(settings.env_name, arguments)
+            env = _make_bare(settings.env_name, settings.env_kwargs, render_mode)
         on_failure.callback(env.close)
+        if render_mode and env.unwrapped.render_mode is None:  # its constructor did not take or keep it
+            env.unwrapped.render_mode = render_mode
         for name, own in _wrappers(settings):
             try:
                 with _naming_the_cause(f"Give its arguments as {{{name}: {{argument: value}}}}", True):
@@ -39,6 +40,11 @@ def make_gymnasium(settings: EnvSettings, render_mode: str | None = None) -> gym
     return env
 
 
+def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The bare environment, then its wrappers."""
+    return [*layers(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
 def _wrappers(settings: EnvSettings) -> list[tuple[str, dict[str, Any]]]:
     return [
         (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
@@ -46,13 +52,13 @@ def _wrappers(settings: EnvSettings) -> list[tuple[str, dict[str, Any]]]:
     ]
 
 
-def _make_bare(env_name: str, arguments: dict[str, Any]) -> gymnasium.Env:
+def _make_bare(env_name: str, options: dict[str, Any], render_mode: str | None) -> gymnasium.Env:
     module, _, env_id = env_name.rpartition(":")
     if module and _means_a_class(import_user_module(module), env_id):
         kind = import_user_class(env_name, gymnasium.Env, "gymnasium.Env")
-        return kind(**_fitted(arguments, kind))
-    if arguments and (spec := gymnasium.registry.get(env_id)) and (entry := spec.entry_point):
-        arguments = _fitted(arguments, load_env_creator(entry) if isinstance(entry, str) else entry)
+        return kind(**_fitted(options, kind, render_mode))
+    entry = spec.entry_point if (spec := gymnasium.registry.get(env_id)) else None
+    arguments = _fitted(options, load_env_creator(entry) if isinstance(entry, str) else entry, render_mode)
     try:
         # The checker only warns, and only at first; ObservationReader checks every step.
         return gymnasium.make(env_id, **arguments | {"disable_env_checker": True})
@@ -61,22 +67,30 @@ def _make_bare(env_name: str, arguments: dict[str, Any]) -> gymnasium.Env:
 
 
 def _means_a_class(module: Any, name: str) -> bool:
-    """An id may be given without its version, and comes first, unless it is only one of Gymnasium's own."""
+    """An id may be given without its version, and comes first, unless it is Gymnasium's or ALE's own."""
     specs = [spec for spec in gymnasium.registry.values() if (spec.namespace, spec.name) == (None, name)]
-    is_registered = any(not str(spec.entry_point).startswith("gymnasium.") for spec in specs)
+    is_registered = any(not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")) for spec in specs)
     return hasattr(module, name.partition(".")[0]) and not is_registered
 
 
-def _fitted(arguments: Mapping[str, Any], constructor: Callable) -> dict[str, Any]:
-    """A copy for one environment. Settings have no tuples, so a list becomes one where that is annotated."""
-    fitted = copy.deepcopy(dict(arguments))
-    with suppress(ValueError):  # it has no signature
-        for name, parameter in inspect.signature(constructor).parameters.items():
-            kinds = str(parameter.annotation).lower()
-            wants_tuple = ("tuple" in kinds and "list" not in kinds) or isinstance(parameter.default, tuple)
-            if wants_tuple and isinstance(fitted.get(name), list):
-                fitted[name] = tuple(fitted[name])
-    return fitted
+def _fitted(options: Mapping[str, Any], constructor: Any, render_mode: str | None = None) -> dict[str, Any]:
+    """One environment's arguments. A list becomes a tuple where the constructor asks for one."""
+    arguments = as_arguments(options)
+    with suppress(TypeError, ValueError):  # it has no signature
+        parameters = inspect.signature(constructor).parameters
+        for name in parameters.keys() & arguments.keys():
+            kinds, default = str(parameters[name].annotation).lower(), parameters[name].default
+            if ("tuple" in kinds and "list" not in kinds) or isinstance(default, tuple):
+                arguments[name] = _as_tuple(arguments[name])
+        if not any(
+            each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters.values()
+        ):
+            render_mode = None
+    return arguments | ({"render_mode": render_mode} if render_mode else {})
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(map(_as_tuple, value)) if isinstance(value, list) else value
 
 
 @contextmanager

@@ -32,12 +32,15 @@ class Replayable:
         self._frame: Frame = {}
         self._actions: list[Choice] = []
         self._score = 0.0
+        self._generators = generators.OwnGenerators(environment.env)
         self._begin(is_first=True)
 
     def reset(self, seed: int | None = None) -> Frame:
         self._seed = self._seed if seed is None else seed
         self._begin(is_first=seed is not None)
         self._frame = self._environment.reset(seed)
+        if seed is not None:  # this is where many make their generators
+            self._generators = generators.OwnGenerators(self._environment.env)
         return self._frame
 
     def step(self, action: Choice) -> Step:
@@ -53,7 +56,7 @@ class Replayable:
         return {
             "seed": self._seed,
             "is_first": self._is_first,
-            "generators": generators.as_text(self._generators),
+            "generators": generators.as_text(self._states),
             "actions": self._actions.copy(),
             "checksum": self._checksum(),
         }
@@ -69,7 +72,7 @@ class Replayable:
     def _replay(self, state: dict[str, Any], on_step: Callable[[], object]) -> bool:
         if not state["is_first"]:  # a seeded reset may set more than the generators, such as the level
             self.reset(state["seed"])
-        generators.restore(self._environment.env, state["generators"])
+        self._generators.restore(state["generators"])
         self.reset(state["seed"] if state["is_first"] else None)
         for action in state["actions"]:
             on_step()
@@ -82,10 +85,10 @@ class Replayable:
         return True
 
     def _begin(self, is_first: bool) -> None:
-        self._is_first, self._generators = is_first, generators.save(self._environment.env)
+        self._is_first, self._states = is_first, self._generators.save()
         self._actions, self._score = [], 0.0
 
     def _checksum(self) -> int:
-        """Of the observation, the score and the environment's generator."""
-        rest = generators.as_text([self._score, generators.save(self._environment.env)[0]]).encode()
+        """Of the observation, the score and the environment's generators. Spaces may be shared."""
+        rest = generators.as_text([self._score, self._generators.save(spaces=False)]).encode()
         return zlib.crc32(b"".join(part.tobytes() for part in self._frame.values()) + rest)

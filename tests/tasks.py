@@ -1,5 +1,6 @@
 """Environments and wrappers as a researcher writes them: with arguments, and never registered."""
 
+import random
 from pathlib import Path
 
 import gymnasium
@@ -9,6 +10,7 @@ from gymnasium import spaces
 ACTION_SPACES = {
     "discrete": lambda: spaces.Discrete(4, start=1),
     "pair": lambda: spaces.MultiDiscrete([2, 3]),
+    "square": lambda: spaces.MultiDiscrete([2, 2]),
     "many": lambda: spaces.MultiDiscrete([9, 2, 30, 40]),
     "box": lambda: spaces.Box(np.float32([[-0.1, 0], [5, -np.inf]]), np.float32([[0.3, np.inf], [6, 2]])),
 }
@@ -81,6 +83,41 @@ class MoodyWalk(Walk):
 
     def noise(self):
         return super().noise() + (self.end == self.length + 2 and Path("moody").exists())
+
+
+class HiddenWalk(Walk):
+    """What its last step pays was drawn at the reset, from `source`, and shows nowhere before."""
+
+    def __init__(self, source):
+        super().__init__("box")
+        self.source = source
+        self.observation_space = spaces.Tuple([self.observation_space])
+
+    def reset(self, seed=None, options=None):
+        makers = {"new": np.random.default_rng, "legacy": np.random.RandomState, "python": random.Random}
+        if seed is not None and self.source in makers:
+            self.rng = makers[self.source](seed)
+        spaces = {"leaf": self.observation_space[0], "wrapped": self.action_space}
+        self.prize = self.rng.random() if self.source in makers else spaces[self.source].sample().sum()
+        return super().reset(seed)
+
+    def show(self):
+        self.pay = float(self.prize) * (self.age == self.end)
+        return (np.float32(self.position),), {}
+
+
+class OwnSpace(gymnasium.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = ACTION_SPACES["box"]()
+
+
+class Pong(Walk):
+    """It shares its name with an Atari game, keeps its arguments, and takes no render_mode."""
+
+    def __init__(self, goal=None, walls=((0, 0),)):
+        super().__init__()
+        self.given = goal, walls
 
 
 class Aim(gymnasium.Env):

@@ -12,6 +12,7 @@ from environments.user_modules import describe_error, import_user_class
 from rnd.bonus import Bonus, RNDBonus
 from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
 from rnd.spec import ExtensionError, Grid, Spec
+from util.arguments import as_arguments
 from util.config.schema import Config
 from util.errors import BadInput
 
@@ -68,7 +69,7 @@ def _build(
     kind: Any = ours.get(name) or import_user_class(name, base, f"rnd.{base.__name__}")
     # The RAM estimate builds networks on the meta device, which a researcher's code need not support.
     with nullcontext() if name in ours else torch.device("cpu"):
-        module = kind(spec, **options)
+        module = kind(spec, **as_arguments(options))
     if not hasattr(module, "_parameters"):
         raise ExtensionError("its __init__ must call super().__init__()")
     return module

@@ -3,13 +3,16 @@
 import os
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.nn import functional
 
 from util.errors import BadInput
 
 _INSTALL = "pip install 'torch==2.9.*' 'torch-xla[tpu]==2.9.*'"
 _ON_CPU = "To train on the CPU instead, add --no-use-tpu --optim-device cpu --run-device cpu"
+_plain_batch_norm = functional.batch_norm
 
 
 def check_installed() -> None:
@@ -48,7 +51,26 @@ def open_device(cache: Path | None, sharded: bool) -> tuple[torch.device, str]:
         raise BadInput(
             f"there is no TPU: XLA found only {hardware}. Set PJRT_DEVICE=CPU to use that. {_ON_CPU}"
         )
+    functional.batch_norm = _batch_norm
     return device, f"{chips} x {hardware}" if chips > 1 else hardware
+
+
+def _batch_norm(
+    input: torch.Tensor,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> torch.Tensor:
+    """torch-xla 2.9 cannot differentiate BatchNorm in eval mode, so that case is spelled out."""
+    if training or input.device.type != "xla":
+        return _plain_batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    result = (input.transpose(1, -1) - running_mean) * (running_var + eps).rsqrt()
+    result = result if weight is None else result * weight
+    return (result if bias is None else result + bias).transpose(1, -1).to(input.dtype)
 
 
 def shard(indices: torch.Tensor) -> torch.Tensor:

@@ -109,3 +109,15 @@ def cuda_minibatches_without_waiting(recurrent):
     agent.policy.update_statistics = lambda _: None  # on the host, after the gradient steps
     update(agent, make_rollout(recurrent))
     return len(steps)
+
+
+def frozen_batch_norm(name):
+    """The outputs and the gradients of a layer in eval mode, as one list."""
+    device = Device(name, Config(), threads=1).torch
+    torch.manual_seed(0)
+    layer, images = torch.nn.BatchNorm2d(3).eval(), torch.randn(2, 3, 3, 4).to(device).requires_grad_()
+    for values in (layer.weight, layer.bias, layer.running_mean, layer.running_var):
+        torch.nn.init.uniform_(values, 0.5, 2)
+    outputs = layer.to(device)(images)
+    gradients = torch.autograd.grad(outputs.square().mean(), [images, *layer.parameters()])
+    return torch.cat([part.flatten() for part in (outputs, *gradients)]).tolist()

@@ -74,7 +74,10 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
     assert f"actor on {actor}" in shown
     assert ("acting on the CPU" in shown) == ("policy_lag" in settings)
     metrics = lines("run")
-    assert metrics[1]["time/xla_compiles"] == metrics[-1]["time/xla_compiles"] > 0
+    for faded in (False, True):  # where the bonus's weight reaches 0, the loss becomes another program
+        compiles = [line["time/xla_compiles"] for line in metrics if (line["int_coeff"] == 0) == faded]
+        assert len(compiles) > 2
+        assert compiles[1] == compiles[-1] > 0
     assert metrics[-1]["time/xla_fallbacks"] == 0
     assert lines("run", "episodes.jsonl")
 
@@ -84,7 +87,7 @@ def test_montezuma_trains_on_xla_without_compiling_again(settings, actor):
     [
         ("ppo", {"self_imitation": 100}),
         ("a2c", {"decay_learning_rate": True, "self_imitation": 100}),
-        ("dqn", {"exploration": "variance", "policy_lag": 0, "int_coeff_fade": 0.9}),
+        ("dqn", {"exploration": "variance", "policy_lag": 0, "int_coeff_fade": 1}),
         ("r2d2", {"sequence_steps": 2, "burn_in_steps": 1, "bonus": "none"}),
         ("ppo", {"env_name": "Pendulum-v1", "recurrent": True, "rollout_steps": 4}),
         (
@@ -133,6 +136,13 @@ def test_a_researchers_classes_train_and_resume_on_the_device_without_compiling_
     assert there[-3].get("time/xla_compiles") == there[-1].get("time/xla_compiles")
     assert not there[-1].get("time/xla_fallbacks")
     assert there[-1]["bonus/raw"] > 0
+
+
+@needs_xla
+def test_batch_norm_in_eval_mode_has_the_cpus_gradients():
+    assert probes.apart(probes.frozen_batch_norm, "xla") == pytest.approx(
+        probes.frozen_batch_norm("cpu"), abs=1e-5
+    )
 
 
 @needs_cuda

@@ -85,3 +85,11 @@ def test_a_wrong_mask_is_named(mask, words):
 def test_other_spaces_are_refused(space, words):
     with pytest.raises(BadInput, match=words):
         action_writer(space)
+
+
+def test_a_dict_of_masks_is_read_by_its_keys():
+    writer = action_writer(spaces.Dict({"move": spaces.Discrete(3), "attack": spaces.Discrete(3)}))
+    (allowed,) = np.flatnonzero(writer.mask({"move": [1, 0, 0], "attack": [0, 0, 1]})).tolist()
+    assert writer(allowed) == {"move": 0, "attack": 2}
+    with pytest.raises(BadInput, match="must be 6 booleans"):
+        writer.mask({"move": [1, 0, 0], "other": [0, 0, 1]})

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import pytest
 import torch
 
@@ -54,6 +55,8 @@ def test_evaluation_on_a_held_out_level():
         evaluate(folder, env_name="CartPole-v1")
     with pytest.raises(BadInput, match=r"4 continuous actions.*4 actions"):
         evaluate(folder, env_kwargs={"actions": "box"})
+    with pytest.raises(BadInput, match=r"2 components, 2 x 2.*4 actions"):
+        evaluate(folder, env_kwargs={"actions": "square"})
 
 
 @pytest.mark.parametrize(
@@ -81,8 +84,9 @@ def test_a_block_that_mixes_tabs_and_spaces_is_refused_with_the_cause():
 
 
 def test_a_name_means_an_own_id_before_a_class_and_a_list_may_stand_for_a_tuple():
-    assert [make(f"tests.tasks:{name}").spec.shapes["vector"] for name in ("Twin", "CartPole")] == [
+    assert [make(f"tests.tasks:{name}").spec.shapes["vector"] for name in ("Twin", "CartPole", "Pong")] == [
         (5,),
+        (2,),
         (2,),
     ]
     resize = {"gymnasium.wrappers:ResizeObservation": {"shape": [5, 6]}}
@@ -91,8 +95,36 @@ def test_a_name_means_an_own_id_before_a_class_and_a_list_may_stand_for_a_tuple(
 
 
 @pytest.mark.parametrize(
+    ("given", "goal"),
+    [
+        ({"goal": (3, np.int64(4))}, (3, 4)),
+        ("{goal: {tuple: [3, 4]}}", (3, 4)),
+        ("{goal: [inf, -.inf, 'inf']}", [np.inf, -np.inf, "inf"]),
+        ({"goal": np.array([0.5, np.inf])}, np.array([0.5, np.inf])),
+    ],
+)
+def test_arguments_arrive_as_they_were_given(given, goal):
+    folder = train(WALK, env_name="tests.tasks:Pong", env_kwargs=given, num_epochs=1)
+    assert train_by_file("run/config.yaml", num_epochs=2) == folder
+    assert repr(rnd.load_policy(folder).make_env().unwrapped.given[0]) == repr(goal)
+
+
+def test_a_class_that_takes_no_render_mode_is_filmed_and_gets_nested_tuples():
+    folder = train(WALK, env_name="tests.tasks:Pong", env_kwargs="{walls: [[1, 2]]}", num_epochs=1)
+    assert rnd.load_policy(folder).make_env().unwrapped.given[1] == ((1, 2),)
+    evaluate(folder, eval_episodes=1, video="a.gif")
+    assert Path("a.gif").stat().st_size
+
+
+def test_a_wrappers_own_moments_are_advised_against(capsys):
+    train(WALK, env_wrappers="gymnasium.wrappers:NormalizeObservation", num_epochs=1)
+    assert "NormalizeObservation are not saved" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
     ("changes", "words"),
     [
+        ({"env_kwargs": {"pay": {0: 1}}}, "must be text, and 0 is not"),
         ({"env_name": "tests.tasks:not_a_class"}, "not a class that derives from gymnasium.Env"),
         ({"env_wrappers": "tests.tasks:not_a_class"}, "not a class that derives from gymnasium.Wrapper"),
         ({"env_wrappers": "gymnasium.wrappers.TimeLimit"}, "expected module:Class"),
@@ -172,6 +204,18 @@ def test_a3c_takes_any_actions_and_replays_its_episodes(actions, capsys):
     folder = train(walk("a3c", *actions, target_every_steps=None))
     assert "not exact" not in capsys.readouterr().out
     assert evaluate(folder, eval_episodes=2, video="a.gif")["scores"]
+
+
+@pytest.mark.parametrize("source", ["new", "legacy", "python", "leaf", "wrapped"])
+def test_a_draw_that_does_not_show_yet_is_replayed_too(source):
+    settings = WALK | {"env_name": "tests.tasks:HiddenWalk", "env_kwargs": {"source": source}}
+    train(settings, env_wrappers="tests.tasks:OwnSpace", num_epochs=3)
+    assert_same_run(
+        *(
+            train(settings, env_wrappers="tests.tasks:OwnSpace", num_epochs=5, run_dir=name)
+            for name in ("run", "whole")
+        )
+    )
 
 
 def test_only_an_episode_that_goes_another_way_restarts(capsys):

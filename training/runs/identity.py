@@ -60,7 +60,11 @@ def environment_signature(spec: EnvSpec) -> dict[str, Any]:
         "shapes": {name: list(shape) for name, shape in spec.shapes.items()},
         "actions": spec.actions,
     }
-    kinds = {"continuous": spec.continuous, "components": list(spec.components)}
+    kinds = {
+        "continuous": spec.continuous,
+        "components": list(spec.components),
+        "choices": list(spec.choices),
+    }
     return signature | {name: value for name, value in kinds.items() if value}
 
 
@@ -68,7 +72,7 @@ def describe_spaces(signature: dict[str, Any]) -> str:
     sees = " and ".join(
         f"{name} {' x '.join(map(str, shape))}" for name, shape in signature["shapes"].items()
     )
-    if components := signature.get("components"):
+    if len(components := signature.get("choices", ())) > 1:
         return f"{sees}, actions of {len(components)} components, {' x '.join(map(str, components)):.60}"
     count, kind = signature["actions"], "continuous " * signature.get("continuous", False)
     return f"{sees}, {count} {kind}action{'s' * (count > 1)}"
@@ -77,7 +81,10 @@ def describe_spaces(signature: dict[str, Any]) -> str:
 def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> EnvSpec:
     """The spec that the checkpoint's networks were built for, if the environment still fits them."""
     for fitting in (spec, replace(spec, shapes=spec.flat_shapes or spec.shapes, notes=())):
-        if checkpoint["environment"] == environment_signature(fitting):
+        ours = environment_signature(fitting)
+        if "choices" not in checkpoint["environment"]:  # release 0.1 recorded only their product
+            ours.pop("choices", None)
+        if checkpoint["environment"] == ours:
             return fitting
     raise BadInput(
         f"the checkpoint does not fit {config.env_name} ({describe_spaces(environment_signature(spec))}): it "

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator
 
+from util.arguments import as_arguments, tagged
 from util.config.values import read_class_name
 
 MAX_OPTIONS_CHARACTERS = 4096
@@ -32,7 +33,7 @@ for _tag, _pattern in {
     "null": r"~|null|none|",
     "bool": r"true|false|yes|no|on|off",
     "int": r"[-+]?\d[\d_]*",
-    "float": r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?",
+    "float": r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)({_pattern})$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
@@ -49,9 +50,12 @@ def _options(value: Any) -> dict[str, Any]:
             f"{wrong[0]!r} cannot name an argument; write {{size: 9}}, with a space after the colon"
         )
     try:
-        text = json.dumps(dict(value), allow_nan=False)
-    except TypeError:
-        raise ValueError("expected only numbers, booleans, text, lists and mappings") from None
+        text = json.dumps(options := tagged(value))
+        as_arguments(options)
+    except (TypeError, RecursionError):
+        raise ValueError(
+            "expected only numbers, booleans, text, lists, tuples, arrays and mappings"
+        ) from None
     _check_size(text)
     return json.loads(text)
 
