@@ -12,14 +12,12 @@ SIDE_BY_SIDE ?= --numprocesses $(TESTS_AT_ONCE) --maxprocesses 4 --dist workstea
 train: $(VENV)/.installed
 	$(BIN)/python montezuma_train.py $(ARGS)
 
-SLOW_TESTS := tests/system tests/learning tests/devices
-
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) $(addprefix --ignore=,$(SLOW_TESTS)) $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
 
 # One more than the cores, since many of these tests wait for processes of their own.
 test-all: test
-	$(BIN)/python -m pytest $(SIDE_BY_SIDE) --numprocesses $$(($$(nproc) + 1)) $(SLOW_TESTS) $(ARGS)
+	$(BIN)/python -m pytest $(SIDE_BY_SIDE) --numprocesses $$(($$(nproc) + 1)) -m slow $(ARGS)
 
 # torch-xla on its CPU back end, beside the torch that it needs. The flag makes compiling much quicker.
 test-xla: $(XLA_VENV)/.installed

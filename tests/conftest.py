@@ -11,6 +11,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or hundreds of children each 
 pytest.register_assert_rewrite("tests.runs")
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name in ("system", "learning", "devices"):
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     """Default run folders and relative paths land in the test's own folder."""

@@ -65,6 +65,7 @@ def test_the_run_folder_keeps_its_files_and_fields():
     assert load(newest(folder))["release"] == rnd.__version__
 
 
+@pytest.mark.slow
 def test_eval_and_report_keep_their_flags_and_fields_and_open_a_run_of_format_1():
     frozen = str(DATA / "format-1" / "montezuma-torch-2.13-cpu")
     flags = ["--episodes=1", "--seed=1", "--greedy", "--device=cpu", "--video=a.mp4", "--fps=5", "--json"]

@@ -67,6 +67,7 @@ def take_turns(memories):
         work(arrays, kind, [2, 3])
 
 
+@pytest.mark.slow
 def test_two_processes_that_take_turns_move_one_set_of_moments():
     memories = {kind: shared_memory(kind) for kind in MOMENTS}
     for kind, arrays in memories.items():

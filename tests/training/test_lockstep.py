@@ -92,6 +92,7 @@ def test_the_log_has_whole_unclipped_scores_in_order():
 
 
 @pytest.mark.parametrize(("life_is_terminal", "terminals"), [(False, 1), (True, 5)])
+@pytest.mark.slow
 def test_an_episode_of_a_real_game_spans_all_its_lives(learned, life_is_terminal, terminals):
     settings = {
         "terminal_on_life_loss": life_is_terminal,
@@ -108,6 +109,7 @@ def test_an_episode_of_a_real_game_spans_all_its_lives(learned, life_is_terminal
     assert episode["score"] == rewards[: episode["length"]].sum()
 
 
+@pytest.mark.slow
 def test_on_a_real_game_shared_patches_and_threads_learn_what_the_plain_way_does(monkeypatch):
     settings = GAME | {"image_height": 84, "image_width": 84, "num_workers": 16, "batch_size": 128}
     settings |= {"num_epochs": 2, "rollout_steps": 16, "num_init_steps": 30}

@@ -144,6 +144,7 @@ def test_what_cannot_work_is_refused_before_anything_is_made(changes, words):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_info_reaches_the_logs_the_console_evaluation_and_the_report(capsys):
     folder = train(WALK, num_epochs=6)
     infos, last = [episode["info"] for episode in lines(folder, "episodes.jsonl")], lines(folder)[-1]

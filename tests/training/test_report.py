@@ -34,6 +34,7 @@ def table():
     return list(csv.DictReader(Path("out/results.csv").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_a_real_run_gets_a_page_that_needs_no_other_file():
     train(GAME, eval_every_steps=48, eval_episodes=1, run_dir="runs/a")
     result = rnd("report", "runs", "--out", "out")

@@ -22,6 +22,7 @@ SCORING = GAME | {
 
 
 @pytest.mark.parametrize(("algorithm", "lag"), [("ppo", 0), ("a2c", 1)])
+@pytest.mark.slow
 def test_it_resumes_exactly(algorithm, lag):
     settings = under(algorithm, SCORING, policy_lag=lag, scale_rewards=True, num_epochs=5)
     assert lines(train(settings, num_epochs=3))[-1]["imitation/steps"] > 0
@@ -29,6 +30,7 @@ def test_it_resumes_exactly(algorithm, lag):
     assert lines("run")[-1]["loss/imitation_policy"] > 0
 
 
+@pytest.mark.slow
 def test_a_stop_within_an_update_leaves_the_routes_as_they_were(monkeypatch):
     stop, steps, step = StopFlag(), [], TrainState.step
 

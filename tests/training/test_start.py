@@ -218,6 +218,7 @@ def test_a_drives_passing_errors_change_nothing_and_a_lasting_one_ends_the_run(m
         train(TOY, num_epochs=5)
 
 
+@pytest.mark.slow
 def test_after_any_mishaps_a_start_continues_with_nothing_overwritten_or_is_refused():
     settings = TOY | {"checkpoint_seconds": 0, "num_epochs": 3, "keep_checkpoints": 9, "num_init_steps": 0}
     template, outcomes = train(settings).rename("template"), []
