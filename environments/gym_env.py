@@ -128,8 +128,9 @@ class GymEnv:
         if not isinstance(result, tuple | list) or len(result) != 5:
             raise BadInput(_STEP_API)
         observation, reward, terminated, truncated, info = result
-        terminated = terminated is not None and bool(one_number(terminated, "terminated"))
-        truncated = truncated is not None and bool(one_number(truncated, "truncated"))
+        if terminated is not False or truncated is not False:
+            terminated = terminated is not None and bool(one_number(terminated, "terminated"))
+            truncated = truncated is not None and bool(one_number(truncated, "truncated"))
         self._frame = self._codec.frame(observation, info, terminated or truncated)
         info = info if isinstance(info, dict) else {}
         return Step(self._frame, one_number(reward, "reward"), terminated, truncated, info=info)
@@ -165,8 +166,10 @@ class GymEnv:
 
 def one_number(value: Any, name: str) -> float:
     """What `step` returned as `name`: a number of any library, or an array or a list of one."""
+    if isinstance(value, float):  # the usual case, at every step
+        return float(value)
     with suppress(TypeError, ValueError, OverflowError):
-        number = value if isinstance(value, int | float) else as_array(value).item()
+        number = value if isinstance(value, int) else as_array(value).item()
         if not isinstance(number, str | bytes):
             return float(number)
     raise BadInput(f"step() returned {value!r:.60} as its {name}, which must be one number")

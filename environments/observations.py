@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import le
 from typing import Any, ClassVar
 
 import cv2
@@ -153,11 +154,22 @@ class _Numbers(_Leaf):
         self._low, self._high = (
             np.array(bounds, float).clip(-_LARGEST_FLOAT, _LARGEST_FLOAT).astype(np.float32)
         )
+        self._few = (
+            [np.resize(side, self.size).tolist() for side in (self._low, self._high)]
+            if self.size <= 16
+            else None
+        )
+
+    def _is_within_bounds(self, array: np.ndarray) -> bool:
+        """With as few calls of numpy as can be: each costs as much as a small task's step."""
+        if self._few:
+            values = array.ravel().tolist()
+            return all(map(le, self._few[0], values)) and all(map(le, values, self._few[1]))
+        return np.count_nonzero(self._low <= array) == np.count_nonzero(array <= self._high) == self.size
 
     def __call__(self, observation: Any) -> np.ndarray:
         array = self.read(observation)
-        # The usual case, with as few calls of numpy as can be: each costs as much as a small task's step.
-        if np.count_nonzero(self._low <= array) == np.count_nonzero(array <= self._high) == self.size:
+        if self._is_within_bounds(array):
             return array.astype(np.float32, copy=False).ravel()
         values = self.finite(array).astype(np.float32)
         if self.path not in self._warned and ((values < self._low) | (values > self._high)).any():

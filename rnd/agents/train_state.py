@@ -68,6 +68,7 @@ class TrainState(Generic[Network]):
         self.optimizer = build_optimizer(
             self.parameters, settings.optimizer, settings.optimizer_epsilon, executor.fused_adam
         )
+        self._by_module = [own for module in self.modules.values() if (own := list(module.parameters()))]
         self._copies: list[str] = []
 
     def add_copy(self, name: str) -> Network:
@@ -103,14 +104,14 @@ class TrainState(Generic[Network]):
         self._peers.average(gradients)
         norm = nn.utils.get_total_norm(gradients)
         if (limit := self._settings.clip_grad_norm) and clip_apart:
-            for module in self.modules.values():
-                own = [parameter.grad for parameter in module.parameters() if parameter.grad is not None]
-                nn.utils.clip_grads_with_norm_(list(module.parameters()), limit, nn.utils.get_total_norm(own))
+            for own in self._by_module:
+                nn.utils.clip_grad_norm_(own, limit)
         elif limit:
             nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()
-        self.modules.zero_grad()
+        for parameter in self.parameters:
+            parameter.grad = None
         return {"gradient_norm": norm}
 
     def state_dict(self) -> dict[str, Any]:

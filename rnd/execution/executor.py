@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -66,7 +66,7 @@ class Executor:
         With `split`, the loss must be a mean over independent columns. Microbatches add up in order, so the
         threads' timing changes no bit. As in torch, frozen and unused parameters get no gradient.
         """
-        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        parameters = [parameter for parameter in self._parameters_of(network) if parameter.requires_grad]
 
         def differentiate(indices: Tensor) -> tuple[Loss, tuple[Tensor | None, ...]]:
             (total, metrics, per_sample), fraction = loss(indices), indices.numel() / samples.numel()
@@ -91,6 +91,11 @@ class Executor:
         means = torch.stack([torch.stack(series).mean() for series in values.values()]).cpu()
         self.peers.average([means])
         return dict(zip(values, means.tolist(), strict=True))
+
+    @cached_property
+    def _parameters_of(self) -> Callable[[nn.Module], list[nn.Parameter]]:
+        """Listing them again would take a twentieth of a small network's gradient step."""
+        return cache(lambda network: list(network.parameters()))
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:
