@@ -133,7 +133,7 @@ class GymEnv:
             truncated = truncated is not None and bool(one_number(truncated, "truncated"))
         self._frame = self._codec.frame(observation, info, terminated or truncated)
         info = info if isinstance(info, dict) else {}
-        return Step(self._frame, one_number(reward, "reward"), terminated, truncated, info=info)
+        return Step(self._frame, one_number(reward, "reward"), terminated, truncated, False, info)
 
     def allows(self, action: Choice) -> bool:
         masks = self._codec.masks

@@ -155,24 +155,22 @@ class Worker:
         with _blaming(lambda: self._name(index)):
             for index, environment in self._environments.items():
                 outcome, episode = environment.step(actions[index]), self._episodes[index]
-                if not math.isfinite(outcome.reward):
-                    raise RunFailed(
-                        f"its reward is {outcome.reward}; NaN and infinity cannot be learned from"
-                    )
+                frame, reward, terminated, truncated, life_lost, info = outcome
+                if not abs(reward) <= _LARGEST_REWARD:
+                    reward = _within_float32(reward)
                 add_step(episode, outcome)
                 if environment.spec.has_positions:
-                    arrays["places"][step, index] = outcome.info[PLACE]
-                out_of_time = outcome.truncated or episode["length"] >= self._settings.max_steps_per_episode
+                    arrays["places"][step, index] = info[PLACE]
+                out_of_time = truncated or episode["length"] >= self._settings.max_steps_per_episode
                 # A lost life is terminal for learning only.
-                terminal = outcome.terminated or (outcome.life_lost and self._settings.terminal_on_life_loss)
-                frame, truncated = outcome.frame, out_of_time and not terminal
-                rewards[index] = max(-_LARGEST_REWARD, min(outcome.reward, _LARGEST_REWARD))
-                terminations[index], truncations[index] = terminal, truncated
+                terminal = terminated or (life_lost and self._settings.terminal_on_life_loss)
+                truncated = out_of_time and not terminal
+                rewards[index], terminations[index], truncations[index] = reward, terminal, truncated
                 if truncated:
                     for name, part in frame.items():
                         finals = arrays[f"final_{name}"]
                         finals[step % len(finals), index] = part
-                if outcome.terminated or out_of_time:
+                if terminated or out_of_time:
                     finished.append({"env": self._first + index, **finish(episode, outcome)})
                     episode = self._episodes[index] = new_episode()
                     frame = environment.reset()
@@ -224,6 +222,12 @@ class Worker:
 
     def _name(self, index: int) -> str:
         return f"environment {self._first + index} ({self._settings.env_name})"
+
+
+def _within_float32(reward: float) -> float:
+    if not math.isfinite(reward):
+        raise RunFailed(f"its reward is {reward}; NaN and infinity cannot be learned from")
+    return math.copysign(_LARGEST_REWARD, reward)
 
 
 def _state_writer(arrays: SharedArrays, state: int) -> Callable[[int, Frame, int], None]:

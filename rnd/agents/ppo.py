@@ -50,8 +50,8 @@ def ppo_loss(policy: Policy, batch: Minibatch, settings: PPOSettings) -> Loss:
         "loss/value_ext": value_ext,
         "loss/value_int": value_int,
         "policy/entropy": entropy,
-        "policy/kl": losses.approximate_kl(log_ratios).mean(),
-        "policy/clip_fraction": losses.clipped(log_ratios, settings.ppo_clip_range).mean(),
+        "policy/kl": losses.approximate_kl(log_ratios.detach()).mean(),
+        "policy/clip_fraction": losses.clipped(log_ratios.detach(), settings.ppo_clip_range).mean(),
     }
     return Loss(total, metrics)
 

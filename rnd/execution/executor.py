@@ -72,9 +72,11 @@ class Executor:
             (total, metrics, per_sample), fraction = loss(indices), indices.numel() / samples.numel()
             gradients: tuple[Tensor | None, ...] = (None,) * len(parameters)
             if total.requires_grad:
-                gradients = torch.autograd.grad(total * (weight * fraction), parameters, allow_unused=True)
-            metrics = {name: value.detach() * fraction for name, value in metrics.items()}
-            return Loss(total.detach() * fraction, metrics, per_sample), gradients
+                gradients = torch.autograd.grad(
+                    _times(total, weight * fraction), parameters, allow_unused=True
+                )
+            metrics = {name: _times(value.detach(), fraction) for name, value in metrics.items()}
+            return Loss(_times(total.detach(), fraction), metrics, per_sample), gradients
 
         parts = []
         for part, gradients in self.map(differentiate, samples, split):
@@ -103,6 +105,11 @@ class Executor:
         return ThreadPoolExecutor(
             self.threads, _THREAD_NAME, initializer=torch.set_num_threads, initargs=(1,)
         )
+
+
+def _times(value: Tensor, factor: Tensor | float) -> Tensor:
+    """On a small network, each operation that is saved shows in the speed."""
+    return value if isinstance(factor, float) and factor == 1 else value * factor
 
 
 def _accumulate(parameters: list[nn.Parameter], gradients: tuple[Tensor | None, ...]) -> None:
