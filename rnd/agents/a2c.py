@@ -73,7 +73,7 @@ class A2CAgent:
         bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples, weight)
         if played is not self.policy:
             for newest, older in zip(self.policy.parameters(), played.parameters(), strict=True):
-                newest.grad = older.grad
+                newest.grad, older.grad = older.grad, None
             copy_weights(self.policy, played)  # they are playing the next rollout
         imitation_losses = self.imitation.backward(
             self.policy, self.imitation.draw(1, samples.numel(), generator)[0]
