@@ -21,7 +21,7 @@ from util.config.schema import Config
 from util.machine import available_cores
 
 _DATA = harness.RESULTS / "learning.csv"
-_COLUMNS = 5
+_COLUMNS = 4
 Arm = tuple[str, str]  # the task's name, and the arm's
 
 
