@@ -56,11 +56,21 @@ def command() -> None:
     os.execve(sys.executable, [sys.executable, "-P", "-m", "training", *sys.argv[1:]], environment)
 
 
-def _named(tree: Any) -> Any:
-    """With plain dicts, and with names for the classes that are keys, as wrappers with arguments are."""
+def _named(tree: Any, depth: int = 0) -> Any:
+    """With plain dicts, and with names for the classes that are keys, as wrappers with arguments are.
+
+    Within a setting's value, tuples and arrays get the tags of util/arguments.py, or JSON would make lists.
+    """
     if isinstance(tree, Mapping):
-        return {_importable_name(key) if isinstance(key, type) else key: _named(tree[key]) for key in tree}
-    return list(map(_named, tree)) if isinstance(tree, list | tuple) else tree
+        return {
+            _importable_name(key) if isinstance(key, type) else key: _named(tree[key], depth + 1)
+            for key in tree
+        }
+    is_within_a_value = depth > 2  # below the request, the settings, and the value itself
+    if isinstance(tree, list | tuple):
+        items = [_named(item, depth + 1) for item in tree]
+        return {"tuple": items} if is_within_a_value and isinstance(tree, tuple) else items
+    return {"array": tree.tolist()} if is_within_a_value and getattr(tree, "ndim", False) else tree
 
 
 def _plain(value: Any) -> Any:

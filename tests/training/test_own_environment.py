@@ -288,3 +288,10 @@ def test_init_from_refuses_what_does_not_fit(changes, words):
     with pytest.raises(BadInput, match=words):
         train({"init_from": "easy"} | (changes if "algorithm" in changes else WALK | changes))
     assert not Path("run").exists()
+
+
+@pytest.mark.slow
+def test_rnd_train_passes_tuples_and_arrays_on_as_they_are():
+    own = {"env_kwargs": {"goal": [(3, 4), np.array([0.5])]}, "env_wrappers": ("tests.tasks:Affine",)}
+    folder = rnd.train(WALK | own, env_name="tests.tasks:Pong", num_epochs=1, in_process=True)
+    assert repr(rnd.load_policy(folder).make_env().unwrapped.given[0]) == "[(3, 4), array([0.5])]"
