@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import NamedTuple
 
 
@@ -29,3 +30,11 @@ class Spec:
 
 class ExtensionError(ValueError):
     """A bonus or an encoder breaks its contract. The message is complete without a traceback."""
+
+
+def check_option(name: str, value: object, lowest: float, highest: float) -> None:
+    """A bonus's option must be a number in this range, and whole if the bounds are."""
+    is_whole = isinstance(lowest, int)
+    if not isinstance(value, Integral if is_whole else Real) or not lowest <= float(value) <= highest:
+        kind = "a whole number" if is_whole else "a number"
+        raise ExtensionError(f"{name} must be {kind} from {lowest:,} to {highest:,}, not {value!r:.60}")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from environments.contract import PART_DTYPES, EnvSpec
 from rnd.bonus import Bonus, Transitions
+from rnd.bonus.base import environment_keys
 from rnd.bonus.intrinsic import raw_rewards
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
@@ -126,7 +127,7 @@ def _try_bonus(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:
         warn(
             f"Bonus {config.bonus} has state that a checkpoint lacks, so a resume will lose it. {_KEEP_STATE}"
         )
-    shared = [key for key in private_state(bonus) if key not in bonus.environment_state]
+    shared = [key for key in private_state(bonus) if key not in environment_keys(bonus)]
     if algorithm.process_per_env and (
         changed := [key for key in shared if not _close(state[key], before[key])]
     ):

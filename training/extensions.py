@@ -9,14 +9,23 @@ import torch
 
 from environments.contract import EnvSpec
 from environments.user_modules import describe_error, import_user_class
-from rnd.bonus import Bonus, RNDBonus
+from rnd.bonus import Bonus, CountBonus, E3BBonus, E3BRNDBonus, ICMBonus, NovelDBonus, RNDBonus, SNDBonus
 from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
 from rnd.spec import ExtensionError, Grid, Spec
 from util.arguments import as_arguments
 from util.config.schema import Config
+from util.config.values import read_class_name
 from util.errors import BadInput
 
-BONUSES: dict[str, type[Bonus]] = {"rnd": RNDBonus}
+BONUSES: dict[str, type[Bonus]] = {
+    "rnd": RNDBonus,
+    "snd": SNDBonus,
+    "noveld": NovelDBonus,
+    "e3b": E3BBonus,
+    "e3b-rnd": E3BRNDBonus,
+    "icm": ICMBonus,
+    "count": CountBonus,
+}
 ENCODERS: dict[str, type[Encoder]] = {
     "auto": NatureEncoder,
     "impala": ImpalaEncoder,
@@ -28,7 +37,7 @@ Module = TypeVar("Module", Bonus, Encoder)
 
 def build_encoder(config: Config, spec: EnvSpec) -> Encoder:
     with blaming(f"Encoder {config.encoder}"):
-        seen = _public_spec(config, spec, config.num_workers)
+        seen = public_spec(config, spec, config.num_workers)
         encoder = _build(Encoder, ENCODERS, config.encoder, seen, config.encoder_options)
         if not isinstance(features := getattr(encoder, "features", None), Integral) or int(features) < 1:
             raise ExtensionError(
@@ -43,13 +52,23 @@ def build_bonus(config: Config, spec: EnvSpec, num_envs: int) -> Bonus | None:
         return None
     with blaming(f"Bonus {config.bonus}"):
         bonus = _build(
-            Bonus, BONUSES, config.bonus, _public_spec(config, spec, num_envs), config.bonus_options
+            Bonus, BONUSES, config.bonus, public_spec(config, spec, num_envs), config.bonus_options
         )
         if isinstance(bonus, RNDBonus) and config.bonus_options.keys() & {"discount", "scale_memory"}:
             raise ExtensionError(
                 "the trainer scales its rewards, so set IntRewardDiscount or BonusScaleMemory"
             )
         return bonus
+
+
+def bonus_class(bonus: object) -> Any:
+    """From a name as the setting takes it, or the class itself."""
+    if isinstance(bonus, type) and issubclass(bonus, Bonus):
+        return bonus
+    if not isinstance(bonus, str):
+        raise ExtensionError("expected a name, or a subclass of rnd.Bonus and not an instance of one")
+    name = read_class_name(bonus, tuple(BONUSES))
+    return BONUSES.get(name) or import_user_class(name, Bonus, "rnd.Bonus")
 
 
 @contextmanager
@@ -75,7 +94,7 @@ def _build(
     return module
 
 
-def _public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
+def public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
     grids = tuple(Grid(*grid) for grid in spec.grids)
     sizes = (config.bonus_size, config.bonus_outputs)
     return Spec(

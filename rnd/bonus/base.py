@@ -32,7 +32,7 @@ class Transitions:
 
     @property
     def next_observations(self) -> dict[str, Tensor]:
-        """Where the step ended an episode, this is the first observation of the next one."""
+        """Where `resets` is true, this is the first observation of the next episode."""
         return self._rollout.frames(self._indices, ahead=1)
 
     @property
@@ -48,6 +48,11 @@ class Transitions:
     @property
     def episode_ends(self) -> Tensor:
         """bool: the step ended its episode, by termination or truncation."""
+        return self.resets
+
+    @property
+    def resets(self) -> Tensor:
+        """bool: a reset, and not the action, led to the next observation."""
         return self._rollout.starts[self._indices + self._rollout.envs]
 
     def map(self, function: Callable[["Transitions"], Tensor], threads: bool = False) -> Tensor:
@@ -58,6 +63,16 @@ class Transitions:
         executor = self._rollout.executor if threads else replace(self._rollout.executor, threads=1)
         results = executor.map(lambda row: function(self.select(row[0])), self._samples.reshape(1, -1))
         return torch.cat(list(results)).unflatten(0, self.shape)
+
+    def map_observations(self, function: Callable[[dict[str, Tensor]], Tensor]) -> tuple[Tensor, Tensor]:
+        """In `rewards`: a pure `function` of the observations and the next ones, run once on each frame."""
+        states = self.select(torch.cat([self._samples, self._samples[-1:] + self._rollout.envs]))
+        results = states.map(lambda batch: function(batch.observations), threads=True)
+        return results[:-1], results[1:]
+
+    def to_host(self, values: Tensor) -> Tensor:
+        """For a loop over time, which XLA would be slow to compile. `rewards` may return a host tensor."""
+        return self._rollout.executor.download(values)
 
     def keep(self, name: str, values: Tensor) -> None:
         """In `rewards`: keep `values`, [T, N, ...], for the minibatches that are drawn from these steps."""
@@ -71,7 +86,7 @@ class Transitions:
 
     def select(self, samples: Tensor) -> "Transitions":
         """Other steps of the same rollout, by their indices t N + n."""
-        return Transitions(self._rollout, samples, self._kept, self._first_step)
+        return type(self)(self._rollout, samples, self._kept, self._first_step)
 
     @property
     def _indices(self) -> Tensor:
@@ -92,7 +107,10 @@ class Bonus(nn.Module):
     stateless_rewards: ClassVar[bool] = False
     # Each loss is a mean over independent samples, with no random numbers, so it may run in microbatches.
     independent_losses: ClassVar[bool] = False
-    # The buffers that have a row for each of `spec.num_envs`. Under another number they start afresh.
+    # The rewards have a scale of their own, and are not divided by the deviation of their return.
+    prescaled: ClassVar[bool] = False
+    # What has a row for each of `spec.num_envs`, and starts afresh under another number: buffers, or plain
+    # tensor attributes, which stay on the host and are checkpointed too.
     environment_state: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -119,11 +137,33 @@ class Bonus(nn.Module):
         for module in _outermost(self, (Bonus, Preprocessor)):
             module.update_statistics(observations)
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination |= {
+            prefix + name: vars(self)[name] for name in self.environment_state if name in vars(self)
+        }
+
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any) -> None:
-        for name in self.environment_state:
-            if prefix + name in state and len(state[prefix + name]) != len(self.get_buffer(name)):
-                state[prefix + name] = self.get_buffer(name)
+        for name in (name for name in self.environment_state if prefix + name in state):
+            if len(state[prefix + name]) != len(own := getattr(self, name)):
+                state[prefix + name] = own
+            if name in vars(self):
+                if (saved := state.pop(prefix + name)).shape != own.shape:
+                    raise RuntimeError(
+                        f"{prefix}{name} was {list(saved.shape)}, and is now {list(own.shape)}"
+                    )
+                own.copy_(saved)
         super()._load_from_state_dict(state, prefix, *arguments)
+
+
+def environment_keys(bonus: Bonus) -> set[str]:
+    """The keys of its state_dict that belong to single environments, in the bonuses within it too."""
+    return {
+        f"{path}.{name}".lstrip(".")
+        for path, module in bonus.named_modules()
+        if isinstance(module, Bonus)
+        for name in module.environment_state
+    }
 
 
 def _outermost(network: nn.Module, kinds: tuple[type, ...]) -> Iterator[Any]:

@@ -122,12 +122,15 @@ class RNDBonus(Bonus):
         targets = self.target(inputs) if targets is None else targets.reshape(predictions.shape)
         return (predictions - targets).square().mean()
 
-    def scale(self, bonuses: Any) -> Tensor:
+    def scale(self, bonuses: Any, update: bool = True) -> Tensor:
         """Divide raw bonuses, [T, N], by the standard deviation of their discounted sum along time.
 
         Call it once per rollout, in order: each of the N sums carries over to the next call.
+        Without `update` it changes nothing, and takes any shape, such as a batch from a replay buffer.
         """
         block = torch.as_tensor(bonuses)
+        if not update:
+            return self.scaler.divide(block)
         if block.dim() != 2 or block.numel() == 0:
             raise ValueError(f"scale needs a [steps, environments] block, not {list(block.shape)}")
         if not block.isfinite().all():

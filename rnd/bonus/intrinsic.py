@@ -76,7 +76,8 @@ class IntrinsicRewards:
             raw = peers.join(raw)
         limit = self._settings.bonus_limit
         # A mostly zero bonus has no median to go by. A NaN reaches the metrics, where the learner reports it.
-        scaled = self._scaler(raw.clamp(max=limit * raw.median()) if limit and raw.median() > 0 else raw)
+        capped = raw.clamp(max=limit * raw.median()) if limit and raw.median() > 0 else raw
+        scaled = capped if self.bonus.prescaled else self._scaler(capped)
         metrics = {"bonus/raw": raw.mean().item(), "bonus/scaled": scaled.mean().item()}
         if self._settings.center_bonus:  # a constant changes no policy's rank in a stream that never ends
             scaled = scaled - scaled.mean()
@@ -91,7 +92,7 @@ class IntrinsicRewards:
             raw = self._executor.download(raw_rewards(self.bonus, transitions))
         else:
             raw = stored[first_step:]
-        return Scored(transitions, raw, self._scaler.divide(raw), {})
+        return Scored(transitions, raw, self._scaler.divide(raw), {})  # by 1 if it is prescaled
 
     def draw_samples(self, minibatch: Tensor, generator: torch.Generator) -> Tensor:
         """The random `RNDUpdateProportion` of a minibatch that trains the bonus: [1, B] on the device."""

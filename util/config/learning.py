@@ -72,8 +72,10 @@ class LearningSettings(BaseModel):
         ENVIRONMENT, False, "Atari: a lost life is terminal for learning. Logged episodes stay whole games."
     )
 
-    bonus: Annotated[str, class_name("rnd", "none")] = key(
-        REWARDS, "rnd", "The intrinsic reward: rnd, none, or your own rnd.Bonus as module:Class."
+    bonus: Annotated[str, class_name("rnd", "snd", "noveld", "e3b", "e3b-rnd", "icm", "count", "none")] = key(
+        REWARDS,
+        "rnd",
+        "Intrinsic reward: rnd, snd, noveld, e3b, e3b-rnd, icm, count, none, or a rnd.Bonus as module:Class.",
     )
     bonus_options: Options = key(REWARDS, {}, "Keyword arguments of the bonus, such as '{size: 9}'.")
     ext_coeff: Float = key(
@@ -156,11 +158,13 @@ class LearningSettings(BaseModel):
     hidden_size: Int = key(
         LEARNING, 256, "Width of the policy's first dense layer; the later ones follow it.", ge=4, le=4096
     )
-    bonus_size: Int = key(
-        LEARNING, 512, "Width of the dense layers of RND's predictor and target network.", ge=4, le=4096
-    )
+    bonus_size: Int = key(LEARNING, 512, "Width of the dense layers of the bonus's networks.", ge=4, le=4096)
     bonus_outputs: AutoInt = key(
-        LEARNING, None, "Output size of RND's predictor and target network; auto is BonusSize.", ge=1, le=4096
+        LEARNING,
+        None,
+        "Output size of the predictor and target network of RND or SND; auto is BonusSize.",
+        ge=1,
+        le=4096,
     )
     normalize_images: Bool = key(
         LEARNING,

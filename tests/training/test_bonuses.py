@@ -1,0 +1,54 @@
+"""The bonuses beside RND, through whole runs."""
+
+import pytest
+
+import rnd
+from tests.runs import GAME, TOY, assert_same_run, lines, train, under
+from tests.training.test_evaluation import decode, evaluate
+from util.errors import BadInput
+
+FAMILY = ["snd", "noveld", "e3b", "e3b-rnd", "icm", "count"]
+_PAIRINGS = [
+    pytest.param("ppo", GAME | {"env_name": "Pendulum-v1"}, id="continuous"),
+    pytest.param("dqn", GAME, marks=pytest.mark.slow, id="images on replay"),
+    pytest.param(
+        "a2c", GAME | {"env_name": "tests.toys:Everything-v0"}, marks=pytest.mark.slow, id="dictionary"
+    ),
+    pytest.param("r2d2", GAME | {"env_name": "CartPole-v1"}, marks=pytest.mark.slow, id="sequences"),
+]
+
+
+@pytest.mark.parametrize(("algorithm", "settings"), _PAIRINGS)
+@pytest.mark.parametrize("bonus", FAMILY)
+def test_it_resumes_exactly_in_mid_episode(bonus, algorithm, settings, capsys):
+    settings = under(algorithm, settings, bonus=bonus)
+    train(settings, num_epochs=3)
+    assert_same_run(train(settings), train(settings, run_dir="whole"))
+    assert lines("run")[-1]["bonus/raw"] > 0
+    assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bonus", FAMILY)
+def test_it_trains_under_a3c_and_scores_a_video_and_a_loaded_policys_episode(bonus, capsys):
+    train(under("a3c", GAME, bonus=bonus, num_epochs=2))
+    assert "each has its own" not in "".join(capsys.readouterr())
+    evaluate("run", video="a.mp4", eval_episodes=1)
+    assert len(decode("a.mp4")) == 13
+    env = (policy := rnd.load_policy("run")).make_env()
+    seen = [env.reset(seed=0)[0], *(env.step(3)[0] for _ in range(8))]
+    assert policy.intrinsic_rewards(seen).tolist() == policy.intrinsic_rewards(seen).tolist() != [0] * 9
+
+
+@pytest.mark.parametrize(
+    ("bonus", "options", "message"),
+    [
+        ("e3b", {"ridge": 0}, "Bonus e3b: ridge must be a number from 0.0001"),
+        ("icm", {"size": 1.5}, "Bonus icm: size must be a whole number"),
+        ("noveld", {"alpha": "half"}, "Bonus noveld: alpha must be"),
+        ("count", {"window": 10**12}, "Bonus count: window must be .* to 1,000,000"),
+    ],
+)
+def test_a_bad_option_is_refused(bonus, options, message):
+    with pytest.raises(BadInput, match=message):
+        train(TOY, bonus=bonus, bonus_options=options)

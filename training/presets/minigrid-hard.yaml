@@ -1,0 +1,26 @@
+# MiniGrid tasks whose layout changes in every episode. It needs `pip install minigrid`. See docs/bonuses.md.
+EnvName: minigrid:MiniGrid-MultiRoom-N4-S5-v0
+Bonus: noveld
+MaxStepsPerEpisode: 100_000
+FrameStack: 1
+NumWorkers: 32
+RolloutSteps: 64
+NumInitSteps: 128
+TotalSteps: 2_000_000
+HiddenSize: 128
+BonusSize: 128
+ClipRewards: false
+ScaleRewards: true
+ExtRewardDiscount: 0.99
+ExtCoeff: 1
+IntCoeff: 1
+BonusScaleMemory: 0.9
+CenterBonus: true
+NormalizeAdvantages: true
+NormalizeFeatures: true
+LearningRate: 1e-3
+ClipGradNorm: 0.5
+BatchSize: 256
+PPOClipRange: 0.2
+PPOEntropyCoeff: 0.01
+RNDUpdateProportion: 0.25
