@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,14 @@ class DiscreteActions:
                 indices.insert(0, index)
         return _assemble(self._space, _discrete_leaves(self._space, indices or np.ravel(choice).tolist()))
 
+    def choice_of(self, action: Any) -> Choice:
+        """The inverse of calling it."""
+        if self._start is not None:
+            return int(np.asarray(action).item()) - self._start
+        parts = [value - np.ravel(getattr(leaf, "start", 0)) for leaf, value in _values(self._space, action)]
+        indices = np.concatenate(parts).astype(int).tolist()
+        return indices if self.components else int(np.ravel_multi_index(indices, self._counts))
+
     def mask(self, given: Any) -> np.ndarray:
         """A flag for each output, from the flags of all components: in one row, or in a row each."""
         try:
@@ -108,6 +117,11 @@ class BoxActions:
     def __call__(self, choice: Choice) -> Any:
         return _assemble(self._space, self._leaves(self._center + self._scale * choice))
 
+    def choice_of(self, action: Any) -> Choice:
+        """The inverse of calling it."""
+        numbers = np.concatenate([value for _, value in _values(self._space, action)])
+        return ((numbers - self._center) / np.where(self._scale, self._scale, 1)).tolist()
+
     def _leaves(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         for box in self._boxes:
             own, numbers = numbers[: box.low.size].reshape(box.shape), numbers[box.low.size :]
@@ -119,6 +133,10 @@ def _counts(leaf: Any) -> list[int]:
     if isinstance(leaf, spaces.MultiBinary):
         return [2] * math.prod(leaf.shape)
     return np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).tolist()
+
+
+def _values(space: spaces.Space, action: Any) -> list[tuple[spaces.Space, np.ndarray]]:
+    return [(leaf, np.ravel(functools.reduce(getitem, path, action))) for path, leaf in leaves(space)]
 
 
 def _rows(space: spaces.Space, mask: Any) -> list[Any]:

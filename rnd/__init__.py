@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from rnd.bonus import Bonus, RNDBonus, Transitions
     from rnd.networks.encoders import Encoder, Preprocessor
     from training.evaluation.loaded_policy import LoadedPolicy
+    from training.wrapper.wrapper import BonusWrapper
 
 __version__ = "0.1.0"
 __all__ = [
     "Bonus",
+    "BonusWrapper",
     "Encoder",
     "Preprocessor",
     "RNDBonus",
@@ -29,6 +31,7 @@ __all__ = [
 # These are imported on first use, so that `rnd.train` and the command line start without torch.
 _MODULES = dict.fromkeys(["Bonus", "RNDBonus", "Transitions"], "rnd.bonus")
 _MODULES |= dict.fromkeys(["Encoder", "Preprocessor"], "rnd.networks.encoders")
+_MODULES |= {"BonusWrapper": "training.wrapper.wrapper"}
 
 
 def load_policy(run_or_checkpoint: str | os.PathLike[str], best: bool = False) -> "LoadedPolicy":
@@ -44,5 +47,6 @@ def load_policy(run_or_checkpoint: str | os.PathLike[str], best: bool = False) -
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return getattr(importlib.import_module(_MODULES[name]), name)
+        with generic_names_from([str(ROOT)]):
+            return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'rnd' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""`rnd.BonusWrapper`: any bonus, around the vector environment of another trainer."""

@@ -1,0 +1,208 @@
+"""The wrapper itself, and its form for Gymnasium's vector environments."""
+
+import importlib
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium import Space, vector
+
+from environments.contract import EnvSettings
+from environments.gym_env import Codec
+from rnd.bonus import Bonus
+from rnd.imports import ROOT, generic_names_from
+from rnd.rollout import Steps
+from training.extensions import blaming, bonus_class, public_spec
+from training.wrapper.online_bonus import OnlineBonus, seeded
+from util.config.schema import Config
+from util.errors import BadInput, RunFailed
+from util.files import write_atomically
+from util.seeds import derive_seed
+
+Columns = dict[str, np.ndarray]  # each [N]
+
+
+class BonusWrapper:
+    """Adds a bonus to the rewards of a vector environment, Gymnasium's or Stable-Baselines3's, and trains it.
+
+    Args:
+        bonus: a name as in the setting Bonus, or a subclass of `rnd.Bonus`.
+        int_coeff: the mean intrinsic reward of a step. It may be changed at any time.
+        bonus_options, bonus_size: the settings of the same names.
+        frozen: the bonus learns nothing, and is reported but not paid. It may be changed at any time.
+    """
+
+    def __new__(cls, env: Any = None, *_: Any, **__: Any) -> Any:
+        """Each library accepts only its own kind of environment."""
+        if cls is not BonusWrapper:
+            return super().__new__(cls)
+        if isinstance(env, vector.VectorEnv):
+            return super().__new__(GymnasiumBonusWrapper)
+        if hasattr(env, "env_method"):
+            with generic_names_from([str(ROOT)]):
+                module = importlib.import_module("training.wrapper.stable_baselines")
+            return super().__new__(module.StableBaselinesBonusWrapper)
+        raise ValueError(
+            f"BonusWrapper needs a vector environment, not {type(env).__name__}: make one with "
+            "gymnasium.make_vec, or with make_vec_env of Stable-Baselines3"
+        )
+
+    def __init__(
+        self,
+        env: Any,
+        bonus: str | type[Bonus] = "rnd",
+        int_coeff: float = 0.1,
+        *,
+        bonus_options: Mapping[str, Any] | None = None,
+        bonus_size: int = 128,
+        learning_rate: float = 1e-3,
+        frozen: bool = False,
+        device: str | torch.device = "cpu",
+        seed: int = 0,
+    ) -> None:
+        if not math.isfinite(int_coeff):
+            raise ValueError(f"int_coeff must be a finite number, not {int_coeff}")
+        self.int_coeff, self.frozen, envs = int_coeff, frozen, env.num_envs
+        observations, actions = self._attach(env)
+        self._batched = [vector.utils.batch_space(space, envs) for space in (observations, actions)]
+        config = Config(frame_stack=1, bonus_size=bonus_size)
+        with _as_value_error():
+            spaces: Any = SimpleNamespace(observation_space=observations, action_space=actions)
+            self._codec = Codec(spaces, config.section(EnvSettings))
+            with (
+                blaming(f"bonus {getattr(bonus, '__name__', bonus)!s:.80}"),
+                seeded(derive_seed(seed, "weights")),
+            ):
+                built = bonus_class(bonus)(public_spec(config, self._codec.spec, envs), **bonus_options or {})
+        self._online = OnlineBonus(built, learning_rate, torch.device(device), seed)
+        self._frames: list[dict[str, np.ndarray]] = []
+        self._ages, self._returns = np.zeros(envs, np.int32), np.zeros((2, envs))
+        self._ended = np.zeros(envs, bool)  # and not yet reset
+
+    @property
+    def bonus(self) -> Bonus:
+        return self._online.bonus
+
+    @property
+    def losses(self) -> dict[str, float]:
+        """The means over the bonus's latest pass of training."""
+        return self._online.losses
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._online.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        try:
+            self._online.load_state_dict(state)
+        except (RuntimeError, KeyError) as error:
+            cause = " ".join(str(error).split())
+            raise ValueError(
+                f"it is not from a BonusWrapper with this bonus, options and spaces: {cause:.300}"
+            ) from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path).expanduser(), partial(torch.save, self.state_dict()))
+
+    def load(self, path: str | os.PathLike[str]) -> Self:
+        """Take the state that `save` wrote. The number of environments may differ."""
+        self.load_state_dict(torch.load(Path(path).expanduser(), weights_only=True))
+        return self
+
+    def _attach(self, env: Any) -> tuple[Space, Space]:
+        """Start the library's wrapper, and return one environment's observation and action spaces."""
+        raise NotImplementedError
+
+    def _after_reset(self, observations: Any, which: Any = slice(None)) -> None:
+        self._frames = self._read(vector.utils.iterate(self._batched[0], observations))
+        self._ages[which], self._returns[:, which], self._ended[which] = 0, 0, False
+
+    def _after_step(
+        self,
+        actions: Any,
+        observations: Any,
+        rewards: np.ndarray,
+        ends: np.ndarray,
+        finals: Mapping[int, Any],
+    ) -> tuple[np.ndarray, Columns, Columns]:
+        """`finals` has the last observation of each episode that was reset within this step.
+
+        Returns the rewards to pay, their two parts, and those parts' sums over each episode so far.
+        """
+        if not self._frames:
+            raise ValueError("call reset on the BonusWrapper before step")
+        frames = self._read(vector.utils.iterate(self._batched[0], observations))
+        reached = dict(enumerate(frames)) | dict(zip(finals, self._read(finals.values()), strict=True))
+        ages = (self._ages + 1) * ~self._ended  # where an episode had ended, this step only reset it
+        with torch.inference_mode(False):
+            step = self._as_steps(actions, list(reached.values()), ages, ends)
+            intrinsic = self.int_coeff * self._online.rewards(step, self.frozen).numpy()
+        parts = np.stack([rewards, intrinsic]).astype(float)
+        returns = self._returns + parts
+        self._frames, self._ages, self._returns, self._ended = frames, ages, returns * ~ends, ends.copy()
+        self._ages[list(finals)], self._ended[list(finals)] = 0, False
+        return (
+            rewards if self.frozen else rewards + intrinsic,
+            dict(zip(["extrinsic_reward", "intrinsic_reward"], parts, strict=True)),
+            dict(zip(["extrinsic_return", "intrinsic_return"], returns, strict=True)),
+        )
+
+    def _as_steps(self, actions: Any, reached: Sequence[Any], ages: np.ndarray, ends: np.ndarray) -> Steps:
+        choices = list(map(self._codec.action.choice_of, vector.utils.iterate(self._batched[1], actions)))
+        rows = (self._frames, reached)
+        return Steps(
+            frames={
+                name: torch.from_numpy(np.array([[frame[name] for frame in row] for row in rows]))
+                for name in self._codec.spec.shapes
+            },
+            ages=torch.from_numpy(np.stack([self._ages, ages])),
+            hidden_states=torch.zeros(2, len(ages), 0),
+            actions=torch.from_numpy(np.array([choices], self._codec.spec.action_dtype)),
+            rewards=torch.zeros(1, len(ages)),
+            terminated=torch.tensor(ends).unsqueeze(0),
+        )
+
+    def _read(self, observations: Any) -> list[dict[str, np.ndarray]]:
+        """As copies, since a vector environment may write into the same arrays again."""
+        with _as_value_error():
+            frames = map(self._codec.frame, observations)
+            return [{name: part.copy() for name, part in frame.items()} for frame in frames]
+
+
+class GymnasiumBonusWrapper(BonusWrapper, vector.VectorWrapper):
+    """It serves all three autoreset modes."""
+
+    def _attach(self, env: Any) -> tuple[Space, Space]:
+        vector.VectorWrapper.__init__(self, env)
+        return env.single_observation_space, env.single_action_space
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        which = (options or {}).get("reset_mask", slice(None))  # first, since the environment removes it
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._after_reset(observations, which)
+        return observations, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        ends = np.logical_or(terminated, truncated)
+        finals = {int(env): info["final_obs"][env] for env in np.flatnonzero(ends) if "final_obs" in info}
+        rewards, parts, returns = self._after_step(actions, observations, rewards, ends, finals)
+        for columns, mask in ((parts, np.ones_like(ends)), (returns, ends)):
+            if mask.any():  # Gymnasium's convention: "_name" says which environments have "name"
+                info = info | {name: values * mask for name, values in columns.items()}
+                info |= {f"_{name}": mask for name in columns}
+        return observations, rewards, terminated, truncated, info
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, RunFailed) as error:
+        raise ValueError(str(error)) from None
