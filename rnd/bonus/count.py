@@ -64,7 +64,7 @@ class CountBonus(Bonus):
         if (vector := frames.get("vector")) is not None:
             # A power of two, so that the cells stay where they are while the statistics drift.
             inverse_std = self.preprocessor.get_buffer("standardizers.vector.inverse_std")
-            per_unit = (self.bins * inverse_std).log2().round().exp2()
+            per_unit = 2 ** (self.bins * inverse_std).log2().round()
             parts.append(vector.where(vector == vector.round(), (vector * per_unit).floor() / per_unit))
         return torch.cat(parts, dim=1)
 

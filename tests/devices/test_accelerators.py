@@ -138,6 +138,28 @@ def test_a_researchers_classes_train_and_resume_on_the_device_without_compiling_
     assert there[-1]["bonus/raw"] > 0
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"bonus": "snd"},
+        {"bonus": "noveld"},  # with count inside it
+        {"bonus": "count", "env_name": "CartPole-v1"},
+        {"bonus": "e3b-rnd", "env_name": "CartPole-v1"},  # with e3b inside it
+        {"bonus": "icm", "env_name": "Pendulum-v1"},
+    ],
+    ids=lambda settings: settings["bonus"],
+)
+@pytest.mark.parametrize("device", ACCELERATORS)
+def test_each_bonus_scores_on_the_device_as_on_the_cpu_without_compiling_again(monkeypatch, device, settings):
+    monkeypatch.setitem(ENVIRONMENT, "NVIDIA_TF32_OVERRIDE", "0")
+    settings = GAME | settings | {"num_epochs": 6}
+    succeed(settings, optim_device=device)
+    there, here = lines("run"), lines(train(settings, run_dir="plain", num_epochs=1))
+    assert there[2].get("time/xla_compiles") == there[-1].get("time/xla_compiles")
+    assert not there[-1].get("time/xla_fallbacks")
+    assert there[0]["bonus/raw"] == pytest.approx(here[0]["bonus/raw"], rel=2e-2)
+
+
 @needs_xla
 def test_batch_norm_in_eval_mode_has_the_cpus_gradients():
     assert probes.apart(probes.frozen_batch_norm, "xla") == pytest.approx(

@@ -40,6 +40,21 @@ def test_no_choice_leaves_the_bounds(space):
         assert all(write((scale * row).tolist()) in space for row in random.normal(size=(30, write.outputs)))
 
 
+@pytest.mark.parametrize(
+    ("space", "choice"),
+    [
+        (spaces.Discrete(3, start=-1), 2),
+        (spaces.MultiDiscrete([100, 100], start=[1, -5]), 203),
+        (spaces.Tuple([spaces.MultiDiscrete([100, 100]), spaces.Discrete(2, start=7)]), [3, 99, 1]),
+        (spaces.Dict(fire=spaces.MultiBinary(2), move=spaces.Discrete(3)), 7),
+        (spaces.Dict(arm=Box(10, 30, (2,)), leg=Box(-np.inf, np.inf, ())), [-1, 0.5, 7]),
+    ],
+)
+def test_an_action_leads_back_to_its_choice(space, choice):
+    write = action_writer(space)
+    assert write.choice_of(write(choice)) == choice
+
+
 def test_a_joint_head_counts_with_the_last_component_fastest():
     write = action_writer(spaces.MultiDiscrete([100, 100], start=[1, -5]))
     assert (write.outputs, write.components, write(203).tolist()) == (10_000, (), [3, -2])

@@ -119,6 +119,17 @@ def test_ranks_imitate_the_routes_of_all_and_resume_exactly():
     assert lines(train(settings, num_epochs=5))[-1]["imitation/steps"] >= lines("run")[-2]["imitation/steps"]
 
 
+@pytest.mark.parametrize("bonus", ["noveld", "e3b-rnd"])
+def test_ranks_share_an_episodic_bonus_and_resume_exactly_in_mid_episode(bonus):
+    settings = SHARED | {"bonus": bonus, "in_process": True}
+    for changes in ({"num_epochs": 3}, {}, {"run_dir": "whole"}):
+        assert side_by_side(*[command(settings, **changes)] * 2) == [("", 0), ("", 0)]
+    assert_same_run("run", "whole")
+    assert {line["ranks/distinct_weights"] for line in lines("run")} == {1}
+    alone = lines(train(settings, run_dir="alone", num_epochs=1))
+    assert lines("run")[0]["bonus/raw"] == pytest.approx(alone[0]["bonus/raw"], rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("both", "second", "cause"),
     [

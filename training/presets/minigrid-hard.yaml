@@ -13,6 +13,7 @@ ClipRewards: false
 ScaleRewards: true
 ExtRewardDiscount: 0.99
 ExtCoeff: 1
+SelfImitation: 0.2
 IntCoeff: 1
 BonusScaleMemory: 0.9
 CenterBonus: true

@@ -58,7 +58,7 @@ class BonusWrapper:
         self,
         env: Any,
         bonus: str | type[Bonus] = "rnd",
-        int_coeff: float = 0.1,
+        int_coeff: float = 0.005,
         *,
         bonus_options: Mapping[str, Any] | None = None,
         bonus_size: int = 128,

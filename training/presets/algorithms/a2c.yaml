@@ -35,6 +35,9 @@ vector: &small
 minigrid:
   <<: *small
   TotalSteps: 600_000
+minigrid-hard:
+  <<: *small
+  TotalSteps: 2_000_000
 continuous:
   <<: *small
   TotalSteps: 600_000

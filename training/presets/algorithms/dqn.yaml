@@ -47,4 +47,7 @@ vector: &small
 minigrid:
   <<: *small
   TotalSteps: 600_000
+minigrid-hard:
+  <<: *small
+  TotalSteps: 2_000_000
 continuous: *small  # for actions that a wrapper has made discrete
