@@ -22,15 +22,14 @@ def test_every_logged_field_is_explained(algorithm):
     assert [name for name in fields if f"`{name}`" not in page("run-folder.md")] == []
 
 
-def test_the_stable_baselines_example_adds_a_bonus_and_trains_the_predictor():
+def test_the_stable_baselines_example_adds_a_bonus_and_loads_it_again():
     pytest.importorskip("stable_baselines3")
     example = {}
     exec(re.search(r"```python\n(.*?)```", page("bonus.md"), re.DOTALL)[1], example)
-    buffer, bonus = example["model"].rollout_buffer, example["callback"].bonus
-    assert buffer.rewards.max() > -1  # MountainCar pays -1 a step
-    seen = torch.as_tensor(buffer.observations)
-    assert bonus(seen).mean() < 0.3 * bonus(seen + 1).mean()
-    assert bonus(seen).mean() < 0.2
+    assert example["model"].rollout_buffer.rewards.max() > -1  # MountainCar pays -1 a step
+    assert {episode["r"] for episode in example["model"].ep_info_buffer} == {-200}
+    seen, bonus = torch.as_tensor(example["model"].rollout_buffer.observations), example["test_env"].bonus
+    assert bonus({"vector": seen}).mean() < 0.3 * bonus({"vector": seen + 1}).mean()
 
 
 def test_links_between_the_pages_lead_somewhere():
