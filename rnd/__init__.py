@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rnd.commands import evaluate, report, sweep, train
 from rnd.imports import ROOT, generic_names_from
-from rnd.launcher import train
 from rnd.spec import Spec
 
 if TYPE_CHECKING:
@@ -25,7 +25,10 @@ __all__ = [
     "Spec",
     "Transitions",
     "__version__",
+    "evaluate",
     "load_policy",
+    "report",
+    "sweep",
     "train",
 ]
 # These are imported on first use, so that `rnd.train` and the command line start without torch.

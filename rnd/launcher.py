@@ -1,6 +1,6 @@
-"""`rnd.train` and the `rnd` command: both run `training` in a fresh interpreter.
+"""Running `training` in a fresh interpreter: for the `rnd` command, `rnd.train` and its kin, and a sweep.
 
-`rnd.train` relays its output, errors and interrupts. Its other end is `training/commands/launched.py`.
+The other end of a call is `training/commands/launched.py`.
 """
 
 import fcntl
@@ -15,35 +15,71 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rnd.imports import GENERIC_NAMES, PATH_VARIABLE, ROOT
 
 
-def train(config: str | os.PathLike[str] | Mapping[str, Any] | None = None, **overrides: Any) -> Path:
-    """Train, or resume when the run folder holds this run, and return the run folder.
+class Call:
+    """One of `training`'s commands, under way. It saves and stops when we hang up, or die."""
 
-    Args:
-        config: a preset's name, the path of a YAML file, or a mapping of settings.
-        overrides: settings in snake_case, which win over `config`. A `module:Class` may be the class.
+    def __init__(
+        self, request: Mapping[str, Any], output: IO[bytes] | int | None, variables: Mapping[str, str]
+    ) -> None:
+        """`output` takes both its streams, as in Popen. `variables` add to its environment."""
+        # Above the standard streams' numbers, one of which is free if the caller was started without it.
+        with tempfile.TemporaryFile() as file:
+            self._answer = os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))
+        text = json.dumps(named({**request, "answer": self._answer.fileno()}), default=_plain)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "training", "launched"],
+            env={**os.environ, "PYTHONPATH": _python_path(), "PYTHONIOENCODING": "utf-8", **variables},
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=None if output is None else subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            pass_fds=[self._answer.fileno()],
+            start_new_session=True,  # or Ctrl-C would arrive twice, and the second one skips the save
+        )
+        print(text, file=self.process.stdin, flush=True)
 
-    Raises:
-        ValueError: a setting, an environment or a checkpoint was refused.
-        RuntimeError: the training failed, or another process stopped it.
-        KeyboardInterrupt: on an interrupt, once the run is saved.
-    """
-    if not isinstance(config, str | os.PathLike | Mapping | None):
-        raise ValueError(f"config must be a preset's name, a path or a mapping, not {config!r}")
-    # Above the standard streams' numbers, one of which is free if the caller was started without it.
-    with tempfile.TemporaryFile() as file, os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)) as answer:
-        request = {"config": config, "overrides": overrides, "path": sys.path, "answer": answer.fileno()}
-        status = _run(json.dumps(_named(request), default=_plain), answer.fileno())
-        answer.seek(0)
-        outcome = json.loads(answer.read() or "{}")
-    if status == 0:
-        return Path(outcome["folder"])
-    message = outcome.get("error", f"training ended with status {status}")
-    raise ValueError(message) if status == 2 else RuntimeError(message)
+    def hang_up(self) -> None:
+        """Unlike a signal, this does not cut short the save of a process that is stopping already."""
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+
+    def outcome(self) -> dict[str, Any]:
+        """Once the process has ended: its "result", or else its "error"."""
+        with self.process, self._answer:
+            self._answer.seek(0)
+            answer, status = self._answer.read(), self.process.returncode
+        cause = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        return json.loads(answer) if answer else {"error": f"the process {cause}"}
+
+
+def call(command: str, **arguments: Any) -> Any:
+    """Run a command to its end, relay its output, errors and interrupts, and return its result."""
+    # A notebook shows only what passes through sys.stdout; a terminal gets the progress bar.
+    output = None if sys.stdout is not None and sys.stdout.isatty() else subprocess.PIPE
+    running = Call({"command": command, "path": sys.path, **arguments}, output, {})
+    process, interrupted = running.process, False
+    while True:
+        try:
+            for line in process.stdout or ():
+                with suppress(OSError):  # nobody reads it any more
+                    print(line, end="", flush=True)
+            process.wait()
+            break
+        except KeyboardInterrupt:
+            interrupted = True
+            process.send_signal(signal.SIGINT)
+    outcome = running.outcome()
+    if interrupted:
+        raise KeyboardInterrupt
+    if process.returncode:
+        raise (ValueError if process.returncode == 2 else RuntimeError)(outcome.get("error"))
+    return outcome["result"]
 
 
 def command() -> None:
@@ -56,19 +92,19 @@ def command() -> None:
     os.execve(sys.executable, [sys.executable, "-P", "-m", "training", *sys.argv[1:]], environment)
 
 
-def _named(tree: Any, depth: int = 0) -> Any:
+def named(tree: Any, depth: int = 0) -> Any:
     """With plain dicts, and with names for the classes that are keys, as wrappers with arguments are.
 
     Within a setting's value, tuples and arrays get the tags of util/arguments.py, or JSON would make lists.
     """
     if isinstance(tree, Mapping):
         return {
-            _importable_name(key) if isinstance(key, type) else key: _named(tree[key], depth + 1)
+            _importable_name(key) if isinstance(key, type) else key: named(tree[key], depth + 1)
             for key in tree
         }
     is_within_a_value = depth > 2  # below the request, the settings, and the value itself
     if isinstance(tree, list | tuple):
-        items = [_named(item, depth + 1) for item in tree]
+        items = [named(item, depth + 1) for item in tree]
         return {"tuple": items} if is_within_a_value and isinstance(tree, tuple) else items
     return {"array": tree.tolist()} if is_within_a_value and getattr(tree, "ndim", False) else tree
 
@@ -109,35 +145,3 @@ def _python_path() -> str:
         Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
     )
     return os.pathsep.join(paths if installed else [str(ROOT), *paths])
-
-
-def _run(request: str, answer_descriptor: int) -> int:
-    on_terminal = sys.stdout is not None and sys.stdout.isatty()
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "training", "launched"],
-        env={**os.environ, "PYTHONPATH": _python_path(), "PYTHONIOENCODING": "utf-8"},
-        stdin=subprocess.PIPE,
-        # A notebook shows only what passes through sys.stdout; a terminal gets the progress bar.
-        stdout=None if on_terminal else subprocess.PIPE,
-        stderr=None if on_terminal else subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        pass_fds=[answer_descriptor],
-        start_new_session=True,  # or Ctrl-C would arrive twice, and the second one skips the save
-    ) as process:
-        assert process.stdin is not None
-        print(request, file=process.stdin, flush=True)
-        interrupted = False
-        while True:
-            try:
-                for line in process.stdout or ():
-                    with suppress(OSError):  # nobody reads it any more
-                        print(line, end="", flush=True)
-                process.wait()
-                break
-            except KeyboardInterrupt:
-                interrupted = True
-                process.send_signal(signal.SIGINT)
-    if interrupted:
-        raise KeyboardInterrupt
-    return process.returncode

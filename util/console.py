@@ -1,11 +1,13 @@
-"""Messages to the user, written around the progress bar."""
+"""Messages to the user, written around the progress bar, and copied to a log."""
 
 import io
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -15,15 +17,19 @@ from util.errors import RunFailed
 tqdm.set_lock(threading.RLock())  # its default is a lock between processes, which `kill -9` would leak
 _quiet = threading.Event()
 _lost: dict[int, str] = {}  # why output to a descriptor went nowhere
+_LOG_VARIABLE = "RND_CONSOLE_LOG"  # in the environment, so that children copy their output too
+_unlogged: deque[tuple[bytes, int]] = deque(maxlen=1000)  # the last output from before there was a log
 
 
 class _Forgiving(io.FileIO):
     def write(self, content: Any) -> int:
         try:
-            return super().write(content)
+            written = super().write(content)
         except OSError as error:
             _lost[self.fileno()] = str(error.strerror)
-            return len(content)
+            written = len(content)
+        log(bytes(content[:written]), self.fileno())
+        return written
 
 
 def prepare_streams() -> None:
@@ -40,6 +46,30 @@ def prepare_streams() -> None:
                 stream and stream.encoding,
             )
             setattr(sys, name, io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True))
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Append to `path` what this process has printed so far, and what it and new children print from now."""
+    os.environ[_LOG_VARIABLE] = str(path)
+    try:
+        while _unlogged:
+            log(*_unlogged.popleft())
+        yield
+    finally:
+        del os.environ[_LOG_VARIABLE]
+
+
+def log(content: bytes, descriptor: int) -> None:
+    """Add to the log what is meant for `descriptor`, unless that leads to the log already."""
+    if content.startswith(b"\r"):  # a progress bar
+        return
+    if _LOG_VARIABLE not in os.environ:
+        _unlogged.append((content, descriptor))
+        return
+    with suppress(OSError), Path(os.environ[_LOG_VARIABLE]).open("ab") as file:
+        if not os.path.sameopenfile(descriptor, file.fileno()):
+            file.write(content)
 
 
 @contextmanager
@@ -77,6 +107,13 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}", sys.stderr)
+
+
+def format_table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    """The first `text_columns` are aligned to the left, and the rest to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{'<' if index < text_columns else '>'}{width}" for index, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
 def format_bytes(count: float) -> str:

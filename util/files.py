@@ -1,6 +1,7 @@
 """Writing files so that a kill or a full disk loses nothing."""
 
 import errno
+import fcntl
 import itertools
 import os
 import tempfile
@@ -84,7 +85,7 @@ def retrying(change: Callable[[], object], path: Path) -> None:
 @contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
     """Hold the lock file `path`, which guards `what`. The system releases it when the process dies."""
-    lock = filelock.FileLock(path, timeout=0)
+    lock = filelock.FileLock(path, timeout=0.25)  # `is_locked` holds it for a moment
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
@@ -97,6 +98,16 @@ def locked(path: Path, what: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds the lock file. It needs no right to write, and makes no file."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def set_aside(path: Path, label: str) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+CORES_VARIABLE = "RND_CORES"  # how a sweep tells each run its share
 _CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -22,6 +23,8 @@ def available_bytes() -> int:
 
 
 def available_cores() -> int:
+    if CORES_VARIABLE in os.environ:
+        return int(os.environ[CORES_VARIABLE])
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quota = _cgroup_numbers("cpu.max")  # microseconds of CPU, and of the period that they are for
     return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores

@@ -18,6 +18,7 @@ from util.run_folder import EPISODES, EVALUATIONS, METRICS
 
 Line = dict[str, Any]
 Position = dict[str, int]  # the "bytes" of a record so far, and their "crc32"
+_TAIL_BYTES = 64 * 1024
 
 
 class Record:
@@ -80,6 +81,12 @@ class Logs:
         updates = ((line["agent_steps"], line) for line in read_lines(self._folder / METRICS) if line)
         evaluations = map(_evaluation_scalars, filter(None, read_lines(self._folder / EVALUATIONS)))
         return heapq.merge(updates, evaluations, key=lambda scalars: scalars[0])
+
+
+def last_lines(path: Path) -> list[Line]:
+    """The whole lines near the end, in a time that does not grow with the file."""
+    size = path.stat().st_size if path.exists() else 0
+    return list(filter(None, read_lines(path, max(0, size - _TAIL_BYTES))))
 
 
 def read_lines(path: Path, start: int = 0) -> Iterator[Line | None]:

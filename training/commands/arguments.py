@@ -19,11 +19,16 @@ _EXAMPLES = {
   rnd train --preset continuous --env-name Pendulum-v1   continuous actions
   rnd train --preset vector --bonus my_module:MyBonus    your own intrinsic reward
   rnd train --state-dict runs/my-run                     resume from a checkpoint""",
+    "sweep": """
+  rnd sweep --out runs/car --preset vector --vary Seed=0,1,2 --vary Bonus=rnd,none""",
+    "status": """
+  rnd status runs/car                                    which runs are alive, and how far they are""",
     "eval": """
   rnd eval runs/my-run --best --episodes 100             score the best checkpoint
   rnd eval runs/my-run --video episode.mp4               record a video""",
     "report": """
-  rnd report runs --out report                           learning curves and a table""",
+  rnd report runs --out report                           learning curves and tables, with intervals
+  rnd report runs --out paper --metric is_success --label 'Bonus: none' PPO --size 3.3x2.5""",
 }
 
 
@@ -53,22 +58,78 @@ def make_parser() -> argparse.ArgumentParser:
         "Algorithm brings its own.",
         usage="%(prog)s [--preset NAME] [--config FILE] [--some-key VALUE]...",
     )
-    train.add_argument("--preset", metavar="NAME", help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
-    train.add_argument("--config", metavar="FILE", type=_path, help="a YAML file with a `Key: value` a line")
-    flags.add_setting_flags(train)
+    _add_settings(train)
+
+    sweep = add(
+        "sweep",
+        "train every combination of some settings, and write the report",
+        "It checks all before it starts one, and goes on past a run that fails. The same command resumes it. "
+        "It also takes every flag of `rnd train`, but for --run-dir.",
+        usage="%(prog)s --out DIR --vary KEY=A,B,... [--vary ...] [--jobs N] [the flags of rnd train]",
+    )
+    _add_sweep(sweep)
+    _add_settings(sweep, listed=False)
+
+    status = add("status", "show whether runs are running, stopped, failed or finished", "It only reads.")
+    _add_runs(status)
+    status.add_argument("--json", action="store_true", help="print a list, with an object for each run")
 
     _add_evaluation(add("eval", "score a checkpoint, and record a video", "The run may still be training."))
-
-    report = add("report", "draw runs on one page", "Runs that differ only in their seed form a group.")
-    report.add_argument(
-        "runs", metavar="RUN", type=_path, nargs="+", help="a run folder, or a folder of them"
-    )
-    report.add_argument(
-        "--out", metavar="DIR", type=_path, required=True, help="for index.html, the figures and results.csv"
-    )
-
+    _add_report(add("report", "draw runs on one page", "Runs that differ only in their seed form a group."))
     add("doctor", "check this installation and machine", "It exits with 0 when training can run.")
     return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser, listed: bool = True) -> None:
+    parser.add_argument("--preset", metavar="NAME", help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
+    parser.add_argument("--config", metavar="FILE", type=_path, help="a YAML file with a `Key: value` a line")
+    flags.add_setting_flags(parser, listed)
+
+
+def _add_runs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", type=_path, nargs="+", help="a run folder, or a folder of them")
+
+
+def _add_sweep(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", metavar="DIR", type=_path, required=True, help="for the run folders, and report/")
+    add("--vary", metavar="KEY=A,B,...", action="append", required=True, help="a setting and its values")
+    add("--jobs", metavar="N", type=int, help="runs at a time (default: one for each GPU, or else each core)")
+    add("--index", metavar="I", type=int, help="train only combination I, from 0, and write no report")
+    add("--dry-run", action="store_true", help="check and list the combinations, and train none")
+
+
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    _add_runs(parser)
+    parser.add_argument(
+        "--out", metavar="DIR", type=_path, required=True, help="for index.html, the figures and the tables"
+    )
+    add = parser.add_argument_group("statistics").add_argument
+    add("--metric", metavar="NAME", help="any logged one, such as is_success (default: episode/score)")
+    add("--target", metavar="VALUE", help="also give the steps until the metric first reaches this")
+    add("--baseline", metavar="GROUP", help="compare each group with this one (default: every pair)")
+    add(
+        "--normalize",
+        metavar=("ENV", "LOW", "HIGH"),
+        nargs=3,
+        action="append",
+        default=[],
+        help="the values that count as 0 and 1 where environments are pooled; once for each",
+    )
+    add = parser.add_argument_group("for a paper").add_argument
+    add(
+        "--label",
+        dest="labels",
+        metavar=("OLD", "NEW"),
+        nargs=2,
+        action="append",
+        default=[],
+        help="rename a group or an environment; groups are listed in the order of these flags",
+    )
+    add("--title", metavar="TEXT", help="of the one-panel figures (default: the environment)")
+    add("--xlabel", metavar="TEXT", help="of their horizontal axis")
+    add("--ylabel", metavar="TEXT", help="of the metric's axis")
+    add("--size", metavar="WxH", help="their width and height in inches (default: 5.5x3.6)")
 
 
 def _add_evaluation(parser: argparse.ArgumentParser) -> None:

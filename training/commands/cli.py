@@ -7,16 +7,23 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import rnd
 from training.commands import flags, launched
 from training.commands.arguments import make_parser
+from training.commands.launched import as_path
+from training.report.options import ReportOptions
+from training.runs import status
 from training.settings import Request, read_settings
+from training.sweep import grid
 from util import descendants
-from util.config.layers import read_layer
+from util.config.layers import Entry, read_layer
 from util.console import delivering, prepare_streams, say
 from util.errors import BadInput, RunFailed, Stopped
 from util.signals import StopFlag
+
+_Layers = tuple[str | None, list[Entry], list[Entry]]  # the preset, the file and the flags
 
 
 def main(arguments: Sequence[str] | None = None, default_config: Path | None = None) -> int:
@@ -28,9 +35,9 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYTHONHASHSEED", "0")  # for the children: an environment may iterate over a set
     arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments == ["launched"]:  # the other end of rnd.train, which the parser must not offer to users
+    if arguments == ["launched"]:  # the other end of rnd/launcher.py, which the parser must not offer to users
         call = launched.Call(stop)
-        return _status(lambda: call.answer(folder=str(_train(call.request, stop))), stop, call.answer)
+        return _status(lambda: call.answer(result=_answer(call, stop)), stop, call.answer)
     return _status(lambda: _run(arguments, default_config, stop), stop)
 
 
@@ -39,11 +46,28 @@ def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) 
     with delivering():  # --help and --version
         options, unknown = parser.parse_known_args(arguments)
     if options.command == "train":
-        _train(lambda: _request(options, unknown, default_config), stop)
+        _train(lambda: Request.read(*_layers(options, unknown, default_config)), stop)
+    elif options.command == "sweep":
+        layers, axes = _layers(options, unknown), [grid.read_axis(text) for text in options.vary]
+        _sweep(layers, axes, options.out, stop, options.jobs, options.index, options.dry_run)
     elif unknown:
         parser.error(f"rnd {options.command} does not take {unknown[0]}")
     else:
-        {"eval": _evaluate, "report": _report, "doctor": _examine}[options.command](options)
+        commands = {"status": _show_status, "eval": _show_scores, "report": _show_report, "doctor": _examine}
+        commands[options.command](options)
+
+
+def _answer(call: launched.Call, stop: StopFlag) -> Any:
+    """The result of a function in rnd/commands.py."""
+    given = call.arguments
+    if call.command == "train":
+        return _train(lambda: Request.read(*call.layers()), stop)
+    if call.command == "sweep":
+        return _sweep(call.layers(), call.entries("vary"), as_path(given["out"]), stop, given["jobs"])
+    if call.command == "evaluate":
+        video = given["video"] and as_path(given["video"])
+        return _evaluate(as_path(given["run"]), given["best"], video, given["fps"], call.entries("overrides"))
+    return _report([as_path(run) for run in given["runs"]], as_path(given["out"]), given["options"])
 
 
 def _print_error(error: str) -> None:
@@ -61,14 +85,13 @@ def _status(work: Callable[[], object], stop: StopFlag, complain: Callable[..., 
     return 0
 
 
-def _request(options: argparse.Namespace, unknown: list[str], default_config: Path | None) -> Request:
-    flags.refuse_unknown(unknown)
+def _layers(options: argparse.Namespace, unknown: list[str], default_config: Path | None = None) -> _Layers:
+    flags.refuse_unknown(unknown, ("out", "vary", "jobs", "index", "dry_run") * (options.command == "sweep"))
     path = options.config
     if path is None and default_config is not None and default_config.exists():
         say(f"Reading settings from ./{default_config}")
         path = default_config
-    entries = read_settings(path) if path else []
-    return Request.read(options.preset, entries, list(options.settings.values()))
+    return options.preset, read_settings(path) if path else [], list(options.settings.values())
 
 
 def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
@@ -88,27 +111,59 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
     return train(request, stop)
 
 
-def _evaluate(options: argparse.Namespace) -> None:
-    settings = read_layer(options.settings.values())
+def _sweep(layers: _Layers, axes: list[Entry], out: Path, stop: StopFlag, *options: Any) -> list[Path]:
+    runs = grid.combinations(*layers, axes, out)
     descendants.follow_this_process()
-    with _output_to_stderr() if options.json else nullcontext():
-        from training.evaluation.command import describe, evaluate
-        from util.video import Video
+    from training.sweep.command import sweep
 
-        result = evaluate(
-            options.run, options.best, options.video and Video(options.video, options.fps), settings
-        )
+    sweep(runs, out, stop, *options)
+    return list(runs)
+
+
+def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list[Entry]) -> dict[str, Any]:
+    settings = read_layer(entries)
+    descendants.follow_this_process()
+    from training.evaluation.command import evaluate
+    from util.video import Video
+
+    return evaluate(run, best, Video(video, fps) if video else None, settings)
+
+
+def _report(runs: list[Path], out: Path, choices: dict[str, Any]) -> Path:
+    options = ReportOptions.read(choices)
+    from training.report.command import write_report
+
+    say(f"The report is {write_report(runs, out, options)}")
+    return out
+
+
+def _show_status(options: argparse.Namespace) -> None:
+    statuses = [status.read_status(folder) for folder in status.find_runs(options.runs)]
+    _deliver(json.dumps([run._asdict() for run in statuses]) if options.json else status.describe(statuses))
+
+
+def _show_scores(options: argparse.Namespace) -> None:
+    entries = list(options.settings.values())
+    with _output_to_stderr() if options.json else nullcontext():
+        result = _evaluate(options.run, options.best, options.video, options.fps, entries)
+    from training.evaluation.command import describe
+
     text = json.dumps(result) if options.json else describe(result)
     if options.video and not options.json:
         text += f"\nVideo:  {options.video}, of the first episode"
+    _deliver(text)
+
+
+def _show_report(options: argparse.Namespace) -> None:
+    choices = {name: getattr(options, name) for name in ReportOptions.model_fields}
+    choices["labels"] = dict(options.labels)
+    choices["normalize"] = {env_name: ends for env_name, *ends in options.normalize}
+    _report(options.runs, options.out, choices)
+
+
+def _deliver(text: str) -> None:
     with delivering():
         sys.stdout.write(text + "\n")  # in one piece, for a reader that takes only its first line
-
-
-def _report(options: argparse.Namespace) -> None:
-    from training.report.command import write_report
-
-    say(f"The report is {write_report(options.runs, options.out)}")
 
 
 def _examine(options: argparse.Namespace) -> None:

@@ -21,7 +21,7 @@ class _Collect(argparse.Action):
         }
 
 
-def add_setting_flags(parser: argparse.ArgumentParser) -> None:
+def add_setting_flags(parser: argparse.ArgumentParser, listed: bool = True) -> None:
     """Parsing leaves `settings` in the namespace: an Entry for each setting that was given."""
     parser.set_defaults(settings={})
     groups: dict[str | None, Any] = {}
@@ -30,7 +30,7 @@ def add_setting_flags(parser: argparse.ArgumentParser) -> None:
             groups[field.title] = parser.add_argument_group(field.title)
         only = f"; only {', '.join(users_of(name))}" if users_of(name) else ""
         text = f"{key_of(name)}: {field.description} (default: {shown_default(name)}{only})"
-        _add(groups[field.title], name, text, is_switch=field.annotation is bool)
+        _add(groups[field.title], name, text if listed else argparse.SUPPRESS, is_switch=field.annotation is bool)
     for name in (*ALIASES, V_TRACE):
         _add(parser, name, argparse.SUPPRESS, is_switch=name == V_TRACE)
 
@@ -48,13 +48,13 @@ def shown_default(name: str) -> str:
     return str(field.default).lower() if field.annotation is bool else str(field.default)
 
 
-def refuse_unknown(arguments: Sequence[str]) -> None:
+def refuse_unknown(arguments: Sequence[str], own_flags: Sequence[str] = ()) -> None:
     for argument in arguments:
         flag = argument.partition("=")[0]
         if argument.lower().endswith((".yaml", ".yml")):
             advice = f"did you mean --config {argument}?"
         else:
-            advice = hint(flag, (*NAMES, "config", "preset"), flag_of) or "--help lists them all"
+            advice = hint(flag, (*NAMES, "config", "preset", *own_flags), flag_of) or "--help lists them all"
         raise BadInput(f"{flag} is not a flag; {advice}")
 
 

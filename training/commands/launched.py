@@ -1,4 +1,4 @@
-"""The trainer's end of `rnd.train`: a request on standard input, and an answer in an inherited file."""
+"""The far end of `rnd.train` and its kin: a request on standard input, and an answer in an inherited file."""
 
 import json
 import os
@@ -6,32 +6,45 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 from rnd.imports import PATH_VARIABLE
-from training.settings import PRESETS, Request, read_settings
-from util.config.layers import entries_of
+from training.settings import PRESETS, read_settings
+from util.config.layers import Entry, entries_of
 from util.errors import BadInput
 from util.signals import StopFlag
 
 
 class Call:
     def __init__(self, stop: StopFlag) -> None:
-        self._call = json.loads(sys.stdin.readline())
-        os.environ[PATH_VARIABLE] = os.pathsep.join(self._call["path"])
+        self.arguments: dict[str, Any] = json.loads(sys.stdin.readline())
+        self.command = self.arguments["command"]
+        os.environ[PATH_VARIABLE] = os.pathsep.join(self.arguments["path"])
         threading.Thread(target=_stop_with_caller, args=(stop,), daemon=True).start()
 
-    def request(self) -> Request:
-        config, overrides = self._call["config"], entries_of(self._call["overrides"], "rnd.train")
+    def entries(self, argument: str) -> list[Entry]:
+        return entries_of(self.arguments[argument], f"rnd.{self.command}")
+
+    def layers(self) -> tuple[str | None, list[Entry], list[Entry]]:
+        """The preset, what stands in a file's place, and what stands in the flags'."""
+        config, overrides = self.arguments["config"], self.entries("overrides")
         if isinstance(config, dict):
-            return Request.read(None, entries_of(config, "the config of rnd.train"), overrides)
+            file = entries_of(config, f"the config of rnd.{self.command}")
+            return self.arguments.get("preset"), file, overrides
         if config is None or config in PRESETS:
-            return Request.read(config, flags=overrides)
+            return config, [], overrides
         if not (path := Path(config).expanduser()).exists():
             raise BadInput(f"{config} is neither a file nor a preset ({', '.join(PRESETS)})")
-        return Request.read(None, read_settings(path), overrides)
+        return None, read_settings(path), overrides
 
-    def answer(self, **outcome: str) -> None:
-        os.write(self._call["answer"], json.dumps(outcome).encode())
+    def answer(self, **outcome: Any) -> None:
+        os.write(self.arguments["answer"], json.dumps(outcome, default=str).encode())
+
+
+def as_path(value: Any) -> Path:
+    if not isinstance(value, str) or not value:
+        raise BadInput(f"expected a path, not {value!r:.80}")
+    return Path(value).expanduser().absolute()
 
 
 def _stop_with_caller(stop: StopFlag) -> None:

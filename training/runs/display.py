@@ -1,11 +1,11 @@
-"""A progress bar on a terminal, and plain lines anywhere else."""
+"""A progress bar on a terminal, and plain lines anywhere else, the console's log included."""
 
 import sys
 import time
 
 from tqdm import tqdm
 
-from util.console import is_quiet, say
+from util.console import is_quiet, log, say
 
 _LINE_SECONDS = 15.0
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"
@@ -32,12 +32,14 @@ class Display:
         if self._bar is not None:
             self._bar.set_postfix_str(status, refresh=False)
             self._bar.update(steps)
-        elif (now := time.monotonic()) >= self._next_line or self._done >= self._total:
+        if (now := time.monotonic()) >= self._next_line or (steps and self._done >= self._total):
             self._next_line = now + _LINE_SECONDS
-            rate = (self._done - self._first) / max(now - self._began, 1e-9)
-            left = tqdm.format_interval(max(0, self._total - self._done) / rate)
-            parts = [f"{self._done:,}/{self._total:,} steps", f"{rate:,.0f} steps/s", f"{left} left", status]
-            say(f"{self._title}: {', '.join(filter(None, parts))}")
+            parts = [f"{self._done:,}/{self._total:,} steps"]
+            if (rate := (self._done - self._first) / max(now - self._began, 1e-9)) > 0:
+                left = tqdm.format_interval(max(0, self._total - self._done) / rate)
+                parts += [f"{rate:,.0f} steps/s", f"{left} left"]
+            line = f"{self._title}: {', '.join(filter(None, [*parts, status]))}"
+            say(line) if self._bar is None else log(f"{line}\n".encode(), 2)
 
     def __enter__(self) -> "Display":
         return self

@@ -32,7 +32,7 @@ from util.config.schema import Config
 from util.console import note
 from util.errors import BadInput
 from util.files import locked, set_aside, write_atomically
-from util.run_folder import CONFIG, EVALUATIONS, RECORDS, is_run_folder
+from util.run_folder import CONFIG, EVALUATIONS, LOCK, RECORDS, is_run_folder
 
 
 class _Plan(NamedTuple):
@@ -49,12 +49,11 @@ def open_folder(config: Config, spec: EnvSpec, source: Source | None) -> Iterato
     with claim_save_path(config.save_path):
         for folder in _candidates(config, spec, source):
             store = CheckpointFolder(folder)
-            if (taken := _foreign_files(folder)) and not store.newest_first():
-                raise BadInput(f"RunDir {folder} holds no run, and one would overwrite its {taken[0].name}")
+            _refuse_foreign_files(folder)
             plan = (
                 None if folder.exists() else _plan(folder, config, spec, source)
             )  # locking makes the folder
-            with locked(folder / ".lock", f"the run folder {folder}"):
+            with locked(folder / LOCK, f"the run folder {folder}"):
                 if plan is None or store.newest_first():
                     plan = _plan(folder, config, spec, source)
                 if plan.start is not Start.ELSEWHERE:
@@ -64,6 +63,18 @@ def open_folder(config: Config, spec: EnvSpec, source: Source | None) -> Iterato
                     yield folder, spec
                     return
             note(f"{folder} has gone its own way since that checkpoint, and stays as it is")
+
+
+def check_folder(folder: Path, config: Config, spec: EnvSpec, source: Source | None) -> None:
+    """Refuse what `open_folder` would, but lock and change nothing. The run must not branch elsewhere."""
+    _refuse_foreign_files(folder)
+    if _plan(folder, config, spec, source).start is Start.ELSEWHERE:
+        raise BadInput(f"{folder} holds a run that did not begin from that StateDict. Choose another RunDir")
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    if (taken := _foreign_files(folder)) and not CheckpointFolder(folder).newest_first():
+        raise BadInput(f"RunDir {folder} holds no run, and one would overwrite its {taken[0].name}")
 
 
 def _candidates(config: Config, spec: EnvSpec, source: Source | None) -> Iterator[Path]:

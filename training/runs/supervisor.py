@@ -16,13 +16,14 @@ from training.runs.folder import open_folder
 from training.runs.identity import describe_spaces, differences, environment_signature
 from training.runs.run import Run
 from training.runs.source import Source
+from training.runs.status import recording
 from training.settings import DEFAULT_PRESET, Request, stored_config
 from util.config.schema import Config, key_of
 from util.console import format_bytes, keep_quiet, note, say, warn
 from util.errors import BadInput, ChildLost, RunFailed, Stopped
 from util.machine import available_bytes
 from util.placement import Placement, place
-from util.ranks import meeting
+from util.ranks import Rank, meeting
 from util.signals import StopFlag
 
 RETRIES_WITHOUT_PROGRESS = 3
@@ -36,26 +37,32 @@ def train(request: Request, stop: StopFlag) -> Path:
             keep_quiet()
         config, source = agree_on_settings(request, ranks)
         with ranks.together():
-            _check_ranks(config, ranks.rank.count)
-            algorithm = ALGORITHMS[config.algorithm]
-            algorithm.check(config)
-            spec, worker_bytes = probe_environment(config)
-            placement = place(
-                config, "image" in spec.shapes, ranks.rank, algorithm.many_actors, algorithm.process_per_env
-            )
-            _check_xla(config, placement)
-            check_extensions(config, spec, algorithm)
-            ram = _check_ram(config, spec, placement, worker_bytes)
-            _check_options_fit(source, config, spec)
+            spec, placement, ram = check_run(config, source, ranks.rank)
         check_machines(config, spec, placement, ranks)
         with ranks.together():
             opened = held.enter_context(open_folder(config, spec, source)) if ranks.leads else (Path(), spec)
         del source
         folder, spec = ranks.follow(opened)
+        if ranks.leads:
+            held.enter_context(recording(folder))
         ranks.set_deadline(ranks.follow(config.hang_seconds))
         _introduce(request, config, spec, placement, ram, folder)
-        _persist(lambda: Run(algorithm, config, spec, placement, folder, stop, ranks))
+        _persist(lambda: Run(ALGORITHMS[config.algorithm], config, spec, placement, folder, stop, ranks))
         return folder
+
+
+def check_run(config: Config, source: Source | None, rank: Rank) -> tuple[EnvSpec, Placement, int]:
+    """Try the environment, the devices and the extensions. The last result is the bytes of RAM it needs."""
+    _check_ranks(config, rank.count)
+    algorithm = ALGORITHMS[config.algorithm]
+    algorithm.check(config)
+    spec, worker_bytes = probe_environment(config)
+    placement = place(config, "image" in spec.shapes, rank, algorithm.many_actors, algorithm.process_per_env)
+    _check_xla(config, placement)
+    check_extensions(config, spec, algorithm)
+    ram = _check_ram(config, spec, placement, worker_bytes)
+    _check_options_fit(source, config, spec)
+    return spec, placement, ram
 
 
 def _check_ranks(config: Config, count: int) -> None:

@@ -47,7 +47,7 @@ def read_layer(entries: Iterable[Entry]) -> Layer:
     layer: Layer = {}
     seen: dict[str, Entry] = {}
     for entry in entries:
-        name = _name_of(entry)
+        name = name_of(entry)
         if name in seen:
             first = seen[name]
             raise BadInput(
@@ -78,7 +78,7 @@ def combine(*layers: Layer) -> Config:
     return Config(**merged)
 
 
-def _name_of(entry: Entry) -> str:
+def name_of(entry: Entry) -> str:
     if name := _NAMES.get(letters(entry.key)):
         return ALIASES.get(name, name)
     advice = hint(entry.key, NAMES, key_of) or "`rnd train --help` lists them all"

@@ -1,0 +1,158 @@
+"""Whether a run is alive, and how far it has come. It is free of torch, so that `rnd status` is quick.
+
+No file says "running", since a kill would leave it stale. The folder's lock does, which the system releases.
+"""
+
+import os
+import platform
+import re
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from tqdm import tqdm
+
+from training.settings import stored_config
+from util.config.files import read_file
+from util.config.schema import Config
+from util.console import format_table, log, logging_to
+from util.errors import BadInput, RunFailed, Stopped
+from util.files import is_locked
+from util.metrics import Line, last_lines
+from util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder
+
+State = Literal["running", "stopped", "failed", "finished"]
+
+
+class Status(NamedTuple):
+    """The fields of `rnd status --json`."""
+
+    run: str
+    state: State
+    agent_steps: int
+    total_steps: int | None
+    steps_per_second: float | None  # over its last updates
+    seconds_left: float | None
+    score: float | None
+    error: str | None
+
+
+@contextmanager
+def recording(folder: Path) -> Iterator[None]:
+    """Keep in the folder what the block prints, and the error that ends it. The folder must be locked."""
+    (folder / FAILURE).unlink(missing_ok=True)
+    start = f"--- {time.strftime('%Y-%m-%d %H:%M:%S %z')}, process {os.getpid()} on {platform.node()}\n"
+    with suppress(OSError), (folder / CONSOLE).open("a", encoding="utf-8") as file:
+        file.write(start)
+    with logging_to(folder / CONSOLE):
+        try:
+            yield
+        except Stopped:
+            raise
+        except Exception as error:
+            expected = isinstance(error, BadInput | RunFailed | OSError)
+            message = str(error) if expected else traceback.format_exc().rstrip()
+            log(f"error: {message}\n".encode("utf-8", "backslashreplace"), 2)
+            record_failure(folder, message)
+            raise
+
+
+def record_failure(folder: Path, message: str) -> None:
+    with suppress(OSError):  # the failure may be a full disk
+        (folder / FAILURE).write_text(message, "utf-8", "backslashreplace")
+
+
+def read_failure(folder: Path) -> str | None:
+    with suppress(FileNotFoundError):
+        return (folder / FAILURE).read_text("utf-8", "replace") or "the error could not be written"
+    return None
+
+
+def written_config(folder: Path) -> Config | None:
+    """The settings of the run's last start, unless its config.yaml is gone or spoiled."""
+    with suppress(BadInput):
+        if (path := folder / CONFIG).is_file() and path.stat().st_size:
+            return stored_config({entry.key: entry.value for entry in read_file(path)})
+    return None
+
+
+def last_line(folder: Path) -> Line:
+    return ({"update": 0, "agent_steps": 0}, *last_lines(folder / METRICS))[-1]
+
+
+def steps_left(line: Line, config: Config) -> int:
+    update = line.get("update", 0)
+    return max(0, config.last_update(update, line["agent_steps"]) - update) * config.steps_per_update
+
+
+def has_finished(folder: Path, config: Config) -> bool:
+    """Its last update must be saved as well as logged, unless the checkpoints were cleared away."""
+    line, names = last_line(folder), (path.name for path in folder.glob("checkpoints/update-*.pt"))
+    saved = [int(match[1]) for name in names if (match := re.fullmatch(r"update-(\d+)\.pt", name))]
+    return not steps_left(line, config) and (not saved or max(saved) >= line.get("update", 0))
+
+
+def read_status(folder: Path) -> Status:
+    # The lock first: a run that ends meanwhile has by then left all that is read below.
+    is_alive = is_locked(folder / LOCK) or is_locked(folder / CLAIM)
+    config, line, error = written_config(folder), last_line(folder), read_failure(folder)
+    state: State = "finished" if config and has_finished(folder, config) else "stopped"
+    state = "running" if is_alive else "failed" if error else state
+    left, rate = config and steps_left(line, config), _rate(last_lines(folder / METRICS))
+    return Status(
+        run=str(folder),
+        state=state,
+        agent_steps=line["agent_steps"],
+        total_steps=None if left is None else line["agent_steps"] + left,
+        steps_per_second=rate,
+        seconds_left=left / rate if rate and left is not None else None,
+        score=line.get("episode/score"),
+        error=error if state == "failed" else None,
+    )
+
+
+def _rate(lines: Sequence[Line]) -> float | None:
+    if not lines:
+        return None
+    first, last = lines[0], lines[-1]
+    seconds = last.get("time/elapsed_seconds", 0) - first.get("time/elapsed_seconds", 0)
+    steps = last["agent_steps"] - first["agent_steps"]
+    return steps / seconds if seconds > 0 else last.get("time/steps_per_second")
+
+
+def find_runs(paths: Sequence[Path]) -> list[Path]:
+    """The run folders among `paths` and directly within them, and those that a sweep is starting."""
+    found = {}
+    for path in paths:
+        if not path.is_dir():
+            raise BadInput(f"{path} {'is a file, not a run folder' if path.exists() else 'does not exist'}")
+        folders = filter(Path.is_dir, (path, *sorted(path.iterdir())))
+        if not (runs := [folder for folder in folders if is_run_folder(folder) or (folder / CLAIM).exists()]):
+            raise BadInput(f"{path} is no run folder, and holds none")
+        found |= {folder.resolve(): folder for folder in runs}
+    return list(found.values())
+
+
+def describe(statuses: Sequence[Status]) -> str:
+    rows = [["Run", "State", "Steps", "Budget", "Steps/s", "Time left", "Score"]]
+    for status in statuses:
+        counts = (status.agent_steps, status.total_steps, status.steps_per_second)
+        rows.append(
+            [
+                status.run,
+                status.state,
+                *("-" if count is None else f"{count:,.0f}" for count in counts),
+                tqdm.format_interval(status.seconds_left) if status.seconds_left else "-",
+                "-" if status.score is None else f"{status.score:,.5g}",
+            ]
+        )
+    errors = [f"\n{status.run} failed: {gist(status.error)}" for status in statuses if status.error]
+    return "\n".join([format_table(rows, text_columns=2), *errors])
+
+
+def gist(error: str) -> str:
+    """The last line, which in a traceback names the exception."""
+    return error.strip().rpartition("\n")[2]

@@ -1,0 +1,144 @@
+"""Checking every run of a sweep before one starts, and sharing out the machine."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from environments.contract import EnvSpec
+from training.runs.folder import check_folder
+from training.runs.identity import differences
+from training.runs.source import resolve
+from training.runs.status import has_finished, written_config
+from training.runs.supervisor import check_run
+from training.settings import Request
+from util.config.schema import Config
+from util.console import format_bytes, note, say
+from util.errors import BadInput
+from util.machine import CORES_VARIABLE, available_bytes, available_cores
+from util.ranks import Rank
+
+Slot = dict[str, str]  # a share of the machine, as the environment variables of the run that has it
+
+
+class Job(NamedTuple):
+    folder: Path
+    request: Request
+    config: Config
+
+    @property
+    def is_finished(self) -> bool:
+        """With these settings and this budget: another command may have used the folder."""
+        written = written_config(self.folder)
+        is_ours = written is not None and not differences(written, self.config)
+        return is_ours and has_finished(self.folder, self.config)
+
+
+def check_sweep(runs: Mapping[Path, Request], at_once: int | None) -> tuple[list[Job], list[Slot]]:
+    """Raises BadInput, and writes nothing. There is a slot for each run that may train at one time."""
+    if at_once is not None and (not isinstance(at_once, int) or at_once < 1):
+        raise BadInput(f"--jobs must be a whole number of at least 1, not {at_once}")
+    with _saying_each_once():
+        jobs = [_job(folder, request) for folder, request in runs.items()]
+        _refuse_twins(jobs)
+        slots = share_out([job.config for job in jobs], at_once)
+        ram = _try_unfinished(jobs, slots[0])
+    if (fitting := available_bytes() // max(ram, 1)) < len(slots):
+        cause = f"each run needs up to {format_bytes(ram)} of the {format_bytes(available_bytes())} of memory"
+        if at_once:
+            raise BadInput(f"{cause}. Lower --jobs to {fitting}")
+        note(f"{cause}, so fewer train at a time")
+    return jobs, slots[: max(1, fitting)]
+
+
+def share_out(configs: Sequence[Config], at_once: int | None) -> list[Slot]:
+    """A share does not depend on how many runs are left, since the count of threads changes the rounding."""
+    devices = {
+        "xla" if device == "auto" and config.use_tpu else device
+        for config in configs
+        for device in (config.optim_device, config.run_device)
+    }
+    gpus = _visible_gpus() if devices & {"auto", "cuda"} else []
+    is_pinned = "xla" in devices or any(":" in device for device in devices)
+    count = min(at_once or (1 if is_pinned else len(gpus) or available_cores()), len(configs))
+    if count > 1 and "xla" in devices:
+        raise BadInput("only one process may open an XLA device, so --jobs must be 1")
+    slots = [{CORES_VARIABLE: str(max(1, available_cores() // count))} for _ in range(count)]
+    for index, slot in enumerate(slots if gpus and not is_pinned else ()):
+        slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[index % len(gpus) :: count])
+    return slots
+
+
+def _visible_gpus() -> list[str]:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else [str(index) for index in range(count)]
+
+
+def _job(folder: Path, request: Request) -> Job:
+    request = replace(request, flags=request.flags | {"run_dir": folder.absolute()})
+    with _naming(folder):
+        return Job(folder, request, resolve(request)[0])
+
+
+def _refuse_twins(jobs: Sequence[Job]) -> None:
+    by_settings: dict[str, Job] = {}
+    by_save_path: dict[Path, Job] = {}
+    for job in jobs:
+        if (twin := by_settings.setdefault(_settings(job.config), job)) is not job:
+            raise BadInput(f"{twin.folder.name} and {job.folder.name} come to the same settings")
+        if (path := job.config.save_path) and by_save_path.setdefault(path, job) is not job:
+            raise BadInput(f"the runs of a sweep cannot share SavePath {path}. Add --save-path none")
+
+
+def _settings(config: Config, *aside: str) -> str:
+    return config.model_dump_json(exclude={"run_dir", *aside})
+
+
+def _try_unfinished(jobs: Sequence[Job], slot: Slot) -> int:
+    """Returns the most bytes of RAM that one needs. Runs that differ in their seed alone share a trial."""
+    trials: dict[str, tuple[EnvSpec, int]] = {}
+    with _cores_of(slot):
+        for job in (job for job in jobs if not job.is_finished):
+            with _naming(job.folder):
+                config, source = resolve(job.request) if job.config.state_dict else (job.config, None)
+                if (arm := _settings(config, "seed")) not in trials:
+                    spec, _, ram = check_run(config, source, Rank())
+                    trials[arm] = spec, ram
+                check_folder(job.folder, config, trials[arm][0], source)
+    return max((ram for _, ram in trials.values()), default=0)
+
+
+@contextmanager
+def _cores_of(slot: Slot) -> Iterator[None]:
+    os.environ[CORES_VARIABLE] = slot[CORES_VARIABLE]
+    try:
+        yield
+    finally:
+        os.environ.pop(CORES_VARIABLE)
+
+
+@contextmanager
+def _naming(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        advice = ". In a sweep, --out chooses the RunDir" * ("another RunDir" in str(error))
+        raise BadInput(f"no run was started, because of {folder.name}: {error}{advice}") from error
+
+
+@contextmanager
+def _saying_each_once() -> Iterator[None]:
+    """Most notes are the same for all the runs."""
+    said = io.StringIO()
+    try:
+        with redirect_stdout(said), redirect_stderr(said):
+            yield
+    finally:
+        for line in dict.fromkeys(said.getvalue().splitlines()):
+            say(line)
