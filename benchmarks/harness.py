@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
@@ -52,6 +52,29 @@ def start(folder: Path, settings: Settings) -> psutil.Popen:
 def train(folder: Path, settings: Settings, watch: Callable[[psutil.Popen], None] | None = None) -> None:
     """Train to the end of the budget, calling `watch` twice a second."""
     _follow(start(folder, settings), output_path(folder), watch)
+
+
+def sweep(runs: Mapping[Path, Settings], jobs: int | None = None) -> None:
+    """Train or resume these runs as `rnd sweep` does, though they need not form a grid.
+
+    A sweep's runs have one rank, so those with "ranks" follow, one at a time.
+    """
+    from training.settings import Request, read_settings  # late: most benchmarks stay free of torch
+    from training.sweep.command import prepare, require_finished
+    from training.sweep.scheduler import run_jobs
+    from util.config.layers import entries_of
+    from util.signals import StopFlag
+
+    def request(preset: str | None = None, config: Path | None = None, **flags: Any) -> Request:
+        return Request.read(preset, read_settings(config) if config else [], entries_of(flags, "a benchmark"))
+
+    requests = {folder: request(**settings) for folder, settings in runs.items() if "ranks" not in settings}
+    if requests:
+        stop = StopFlag()
+        stop.listen()
+        require_finished(run_jobs(*prepare(requests, jobs), stop))
+    for folder in (folder for folder in runs if folder not in requests):
+        train(folder, runs[folder])
 
 
 def score_best(folder: Path, episodes: int = 100) -> float:

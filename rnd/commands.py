@@ -36,6 +36,7 @@ def sweep(
     out: PathLike,
     vary: Mapping[str, Iterable[Any]],
     jobs: int | None = None,
+    index: int | None = None,
     **overrides: Any,
 ) -> list[Path]:
     """Train or resume every combination, write the report into `out`/report, and return the run folders.
@@ -44,6 +45,7 @@ def sweep(
         config, overrides: what all runs share, as in `train`.
         vary: the values of each setting, as in `{"seed": range(5), "bonus": ["rnd", MyBonus]}`.
         jobs: runs at a time; by default one for each GPU, or else for each core.
+        index: train only this combination, counted from 0, and write no report.
 
     Raises:
         ValueError: a combination was refused, and none was started.
@@ -54,8 +56,8 @@ def sweep(
     ):
         raise ValueError(f"vary must give a list for each setting, like {{'seed': [0, 1]}}, not {vary!r}")
     axes = {key: [named(value, depth=2) for value in values] for key, values in vary.items()}
-    folders = call("sweep", config=_checked(config), overrides=overrides, out=out, vary=axes, jobs=jobs)
-    return [Path(folder) for folder in folders]
+    arguments = {"config": _checked(config), "overrides": overrides, "jobs": jobs, "index": index}
+    return [Path(folder) for folder in call("sweep", out=out, vary=axes, **arguments)]
 
 
 def evaluate(
@@ -115,14 +117,14 @@ def report(
         "target": target,
         "baseline": baseline,
         "labels": labels,
-        "normalize": normalize and {env_name: list(ends) for env_name, ends in normalize.items()},
+        "normalize": normalize,
         "title": title,
         "xlabel": xlabel,
         "ylabel": ylabel,
         "size": size,
     }
     paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
-    return Path(call("report", runs=paths, out=out, options=options))
+    return Path(call("report", runs=paths, out=out, **options))
 
 
 def _checked(config: Settings) -> Settings:

@@ -121,6 +121,8 @@ def _plain(value: Any) -> Any:
     # A float32's digits are those that it prints, and not those of the nearest float64.
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
         return float(str(value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

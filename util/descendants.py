@@ -60,6 +60,9 @@ def _end(is_ours: Callable[[int], bool]) -> None:
             return
 
 
-if __name__ == "__main__" and os.fork() == 0:  # detached, so that nobody has to wait for it
-    os.read(0, 1)
-    _end(lambda limit: limit >> _PID_BITS == int(sys.argv[1]))
+if __name__ == "__main__":
+    # It belongs to no family: the watcher of a run must outlive the sweep that started that run.
+    resource.setrlimit(_RLIMIT_LOCKS, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    if os.fork() == 0:  # detached, so that nobody has to wait for it
+        os.read(0, 1)
+        _end(lambda limit: limit >> _PID_BITS == int(sys.argv[1]))

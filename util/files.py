@@ -82,6 +82,14 @@ def retrying(change: Callable[[], object], path: Path) -> None:
             time.sleep(pause)
 
 
+def require_writable(folder: Path, what: str) -> None:
+    """Refuse now a folder that could not be made, or written into, later."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        cause = "is not writable" if nearest.is_dir() else "is a file"
+        raise BadInput(f"{what} {folder} cannot be made a folder for the results: {nearest} {cause}")
+
+
 @contextmanager
 def locked(path: Path, what: str) -> Iterator[None]:
     """Hold the lock file `path`, which guards `what`. The system releases it when the process dies."""

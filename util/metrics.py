@@ -71,7 +71,7 @@ class Logs:
 
     def write_evaluation(self, evaluation: Line) -> None:
         append(self._folder / EVALUATIONS, _encode(evaluation))
-        self._board.add(*_evaluation_scalars(evaluation))
+        self._board.add(*evaluation_scalars(evaluation))
 
     def sync(self) -> dict[str, Position]:
         """Put the records on disk, and return where they end, for a checkpoint to hold."""
@@ -79,7 +79,7 @@ class Logs:
 
     def _history(self) -> Iterator[Scalars]:
         updates = ((line["agent_steps"], line) for line in read_lines(self._folder / METRICS) if line)
-        evaluations = map(_evaluation_scalars, filter(None, read_lines(self._folder / EVALUATIONS)))
+        evaluations = map(evaluation_scalars, filter(None, read_lines(self._folder / EVALUATIONS)))
         return heapq.merge(updates, evaluations, key=lambda scalars: scalars[0])
 
 
@@ -109,7 +109,7 @@ def _encode(line: Mapping[str, Any]) -> bytes:
     return json.dumps(line).encode() + b"\n"
 
 
-def _evaluation_scalars(evaluation: Line) -> Scalars:
+def evaluation_scalars(evaluation: Line) -> Scalars:
     info = {f"evaluation/info/{key}": mean for key, mean in evaluation.get("info", {}).items()}
     return evaluation["agent_steps"], {"evaluation/score": evaluation.get("mean"), **info}
 

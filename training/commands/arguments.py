@@ -28,7 +28,7 @@ _EXAMPLES = {
   rnd eval runs/my-run --video episode.mp4               record a video""",
     "report": """
   rnd report runs --out report                           learning curves and tables, with intervals
-  rnd report runs --out paper --metric is_success --label 'Bonus: none' PPO --size 3.3x2.5""",
+  rnd report runs --out paper --metric is_success --label Bonus=none PPO --size 3.3x2.5""",
 }
 
 
@@ -87,7 +87,9 @@ def _add_settings(parser: argparse.ArgumentParser, listed: bool = True) -> None:
 
 
 def _add_runs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", type=_path, nargs="+", help="a run folder, or a folder of them")
+    parser.add_argument(
+        "runs", metavar="RUN", type=_path, nargs="+", help="a run folder, or a folder of them"
+    )
 
 
 def _add_sweep(parser: argparse.ArgumentParser) -> None:
@@ -106,7 +108,7 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("statistics").add_argument
     add("--metric", metavar="NAME", help="any logged one, such as is_success (default: episode/score)")
-    add("--target", metavar="VALUE", help="also give the steps until the metric first reaches this")
+    add("--target", metavar="VALUE", help="also give the steps until the metric is first at or above this")
     add("--baseline", metavar="GROUP", help="compare each group with this one (default: every pair)")
     add(
         "--normalize",

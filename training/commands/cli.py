@@ -13,7 +13,6 @@ import rnd
 from training.commands import flags, launched
 from training.commands.arguments import make_parser
 from training.commands.launched import as_path
-from training.report.options import ReportOptions
 from training.runs import status
 from training.settings import Request, read_settings
 from training.sweep import grid
@@ -35,7 +34,9 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYTHONHASHSEED", "0")  # for the children: an environment may iterate over a set
     arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments == ["launched"]:  # the other end of rnd/launcher.py, which the parser must not offer to users
+    if arguments == [
+        "launched"
+    ]:  # the other end of rnd/launcher.py, which the parser must not offer to users
         call = launched.Call(stop)
         return _status(lambda: call.answer(result=_answer(call, stop)), stop, call.answer)
     return _status(lambda: _run(arguments, default_config, stop), stop)
@@ -49,7 +50,10 @@ def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) 
         _train(lambda: Request.read(*_layers(options, unknown, default_config)), stop)
     elif options.command == "sweep":
         layers, axes = _layers(options, unknown), [grid.read_axis(text) for text in options.vary]
-        _sweep(layers, axes, options.out, stop, options.jobs, options.index, options.dry_run)
+        runs = grid.combinations(*layers, axes, options.out)
+        from training.sweep.command import sweep
+
+        sweep(runs, options.out, stop, options.jobs, options.index, options.dry_run)
     elif unknown:
         parser.error(f"rnd {options.command} does not take {unknown[0]}")
     else:
@@ -63,11 +67,14 @@ def _answer(call: launched.Call, stop: StopFlag) -> Any:
     if call.command == "train":
         return _train(lambda: Request.read(*call.layers()), stop)
     if call.command == "sweep":
-        return _sweep(call.layers(), call.entries("vary"), as_path(given["out"]), stop, given["jobs"])
+        runs = grid.combinations(*call.layers(), call.entries("vary"), out := as_path(given["out"]))
+        from training.sweep.command import sweep
+
+        return sweep(runs, out, stop, given["jobs"], given["index"])
     if call.command == "evaluate":
         video = given["video"] and as_path(given["video"])
         return _evaluate(as_path(given["run"]), given["best"], video, given["fps"], call.entries("overrides"))
-    return _report([as_path(run) for run in given["runs"]], as_path(given["out"]), given["options"])
+    return _report([as_path(run) for run in given["runs"]], as_path(given["out"]), given)
 
 
 def _print_error(error: str) -> None:
@@ -111,15 +118,6 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
     return train(request, stop)
 
 
-def _sweep(layers: _Layers, axes: list[Entry], out: Path, stop: StopFlag, *options: Any) -> list[Path]:
-    runs = grid.combinations(*layers, axes, out)
-    descendants.follow_this_process()
-    from training.sweep.command import sweep
-
-    sweep(runs, out, stop, *options)
-    return list(runs)
-
-
 def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list[Entry]) -> dict[str, Any]:
     settings = read_layer(entries)
     descendants.follow_this_process()
@@ -130,6 +128,8 @@ def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list
 
 
 def _report(runs: list[Path], out: Path, choices: dict[str, Any]) -> Path:
+    from training.report.options import ReportOptions
+
     options = ReportOptions.read(choices)
     from training.report.command import write_report
 
@@ -155,10 +155,10 @@ def _show_scores(options: argparse.Namespace) -> None:
 
 
 def _show_report(options: argparse.Namespace) -> None:
-    choices = {name: getattr(options, name) for name in ReportOptions.model_fields}
-    choices["labels"] = dict(options.labels)
-    choices["normalize"] = {env_name: ends for env_name, *ends in options.normalize}
-    _report(options.runs, options.out, choices)
+    normalize = {env_name: ends for env_name, *ends in options.normalize}
+    _report(
+        options.runs, options.out, vars(options) | {"labels": dict(options.labels), "normalize": normalize}
+    )
 
 
 def _deliver(text: str) -> None:

@@ -30,7 +30,12 @@ def add_setting_flags(parser: argparse.ArgumentParser, listed: bool = True) -> N
             groups[field.title] = parser.add_argument_group(field.title)
         only = f"; only {', '.join(users_of(name))}" if users_of(name) else ""
         text = f"{key_of(name)}: {field.description} (default: {shown_default(name)}{only})"
-        _add(groups[field.title], name, text if listed else argparse.SUPPRESS, is_switch=field.annotation is bool)
+        _add(
+            groups[field.title],
+            name,
+            text if listed else argparse.SUPPRESS,
+            is_switch=field.annotation is bool,
+        )
     for name in (*ALIASES, V_TRACE):
         _add(parser, name, argparse.SUPPRESS, is_switch=name == V_TRACE)
 

@@ -3,105 +3,128 @@
 import base64
 import io
 import itertools
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from typing import NamedTuple
 
 import jinja2
-import matplotlib
 
 import rnd
-from training.report import results
-from training.report.curves import Drawing, draw_curves
-from training.report.groups import Group, group_runs
+from training.report import folder, results
+from training.report.comparison import Comparison, compare, pool
+from training.report.curves import draw_curves
+from training.report.groups import Group
+from training.report.latex import as_latex
+from training.report.metric import find_metric
+from training.report.names import name_environments
+from training.report.options import ReportOptions
+from training.report.panels import draw_panels
 from training.report.pyramid import draw_maps
 from training.report.records import passed_over, read_runs
+from training.report.style import Drawing, styled
 from training.runs.identity import short_name
-from util.console import warn
-from util.errors import BadInput
-from util.files import write_atomically
+from util.console import format_table, say, warn
 
-_MARK = '<meta name="generator" content="rnd-ppo'
 _DPI = 200
-_STYLE: dict[Any, Any] = {
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlesize": 10,
-    "axes.formatter.useoffset": False,
-    "figure.constrained_layout.use": True,
-    "font.size": 9,
-    "pdf.fonttype": 42,  # TrueType, as publishers ask
-}
 
 
-def write_report(paths: Sequence[Path], out: Path) -> Path:
-    """Returns the page."""
-    runs, page = read_runs(paths), out / "index.html"
-    environments, omissions = group_runs(runs), list(passed_over(paths, runs))
-    _claim(out, page)
-    sections, seen = [], Counter[str]()
-    for env_name, groups in environments.items():
-        stem = short_name(env_name)
-        seen[stem.lower()] += 1
-        prefix = stem if seen[stem.lower()] == 1 else f"{stem}.{seen[stem.lower()]}"
-        sections.append(_section(env_name, groups, out, prefix))
-    for caveat in (*omissions, *(caveat for section in sections for caveat in section["caveats"])):
-        warn(caveat)
-    rows = [row for section in sections for _, group_rows in section["groups"] for row in group_rows]
-    write_atomically(out / "results.csv", results.as_csv(rows))
-    _write_page(page, sections, omissions)
-    return page
+class _Picture(NamedTuple):
+    name: str
+    caption: str
+    width: int  # on the page, in pixels
+    contents: dict[str, bytes]  # by format
 
 
-def _claim(out: Path, page: Path) -> None:
-    """An earlier report is replaced, and nothing else."""
-    earlier = page.read_text("utf-8", "replace") if page.is_file() else ""
-    if _MARK not in earlier:
-        for path in filter(Path.exists, (page, out / "results.csv")):
-            raise BadInput(
-                f"{path} is not of an earlier report, and would be overwritten. Choose another --out"
-            )
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(f"--out {out} cannot be made a folder: {error.strerror}") from None
-    _write_page(page, [], [])  # marks the folder, in case this report is cut short
-    for link in re.findall(r'href="([^"]+\.(?:pdf|png))"', earlier):
-        (out / Path(unquote(link)).name).unlink(missing_ok=True)
+class _Section(NamedTuple):
+    comparison: Comparison
+    panels: list[_Picture]
+    groups: list[tuple[Group, list[results.Row]]]  # each with a row for each of its runs
+    overview: list[_Picture]
 
 
-def _section(env_name: str, groups: list[Group], out: Path, prefix: str) -> dict[str, Any]:
-    caveats = [caveat for group in groups for caveat in group.caveats()]
-    steps = [group.agent_steps for group in groups if group.compared]
-    if steps and min(steps) < 0.95 * max(steps):  # budgets are rounded up to whole updates
-        caveats.append(
-            f"the groups of {env_name} stand at different steps, from {min(steps):,} to {max(steps):,}"
-        )
+def write_report(paths: Sequence[Path], out: Path, options: ReportOptions | None = None) -> Path:
+    """Returns the page. Nothing is written until all has been drawn."""
+    options, runs = options or ReportOptions(), read_runs(paths)
+    environments, metric = name_environments(runs, options), find_metric(options.metric, runs)
+    folder.check_out(out)
+    comparisons = [compare(environment, metric, options.target) for environment in environments]
+    omissions, prefixes = list(passed_over(paths, runs)), Counter[str]()
+    with styled():
+        sections = [_section(each, _prefix(each, prefixes), options) for each in comparisons]
+        if len(environments) > 1:
+            pooled = pool(environments, comparisons)
+            panels = _pictures(draw_panels(pooled, options), _prefix(pooled, prefixes))
+            sections.append(_Section(pooled, panels, [], []))
+    files = dict(_tables(sections, options.target))
+    for picture in (picture for section in sections for picture in (*section.panels, *section.overview)):
+        files |= {f"{picture.name}.{kind}": content for kind, content in picture.contents.items()}
+    folder.replace_report(out, _page(sections, omissions, options), files)
+    _tell([section.comparison for section in sections], omissions, options.target)
+    return out / folder.PAGE
+
+
+def _prefix(comparison: Comparison, seen: Counter[str]) -> str:
+    stem = short_name(comparison.env_name)
+    seen[stem.lower()] += 1
+    return stem if seen[stem.lower()] == 1 else f"{stem}.{seen[stem.lower()]}"
+
+
+def _section(comparison: Comparison, prefix: str, options: ReportOptions) -> _Section:
+    env_name, groups = comparison.env_name, [sample.group for sample in comparison.samples]
     maps = (draw_maps(group, f"-{number}") for number, group in enumerate(groups, start=1))
-    with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE):
-        figures = [
-            _save(figure, out, prefix) for figure in itertools.chain(draw_curves(env_name, groups), *maps)
-        ]
-    tables = [(group, [results.run_row(env_name, group, run) for run in group.runs]) for group in groups]
-    return {"env_name": env_name, "groups": tables, "figures": figures, "caveats": caveats}
+    tables = [
+        (sample.group, [results.run_row(env_name, sample, run) for run in sample.group.runs])
+        for sample in comparison.samples
+    ]
+    overview = _pictures(itertools.chain(draw_curves(env_name, groups), *maps), prefix)
+    return _Section(comparison, _pictures(draw_panels(comparison, options), prefix), tables, overview)
 
 
-def _save(drawing: Drawing, out: Path, prefix: str) -> dict[str, Any]:
-    name, contents = f"{prefix}-{drawing.name}", {}
-    for kind in ("png", "pdf"):
-        drawing.figure.savefig(buffer := io.BytesIO(), format=kind, dpi=_DPI, bbox_inches="tight")
-        contents[kind] = buffer.getvalue()
-        write_atomically(out / f"{name}.{kind}", contents[kind])
-    png, width = base64.b64encode(contents["png"]).decode(), round(100 * drawing.figure.get_figwidth())
-    return {"name": name, "caption": drawing.caption, "png": png, "width": width}
+def _pictures(drawings: Iterable[Drawing], prefix: str) -> list[_Picture]:
+    def encode(drawing: Drawing, kind: str) -> bytes:
+        crop = None if drawing.has_exact_size else "tight"
+        drawing.figure.savefig(buffer := io.BytesIO(), format=kind, dpi=_DPI, bbox_inches=crop)
+        return buffer.getvalue()
+
+    return [
+        _Picture(
+            f"{prefix}-{drawing.name}",
+            drawing.caption,
+            round(100 * drawing.figure.get_figwidth()),
+            {kind: encode(drawing, kind) for kind in ("png", "pdf")},
+        )
+        for drawing in drawings
+    ]
 
 
-def _write_page(page: Path, sections: list[dict[str, Any]], omissions: list[str]) -> None:
+def _tables(sections: Sequence[_Section], target: float | None) -> Iterator[tuple[str, bytes]]:
+    comparisons = [section.comparison for section in sections]
+    runs = [row for section in sections for _, rows in section.groups for row in rows]
+    summary = [results.summary_row(each, sample, target) for each in comparisons for sample in each.samples]
+    curves = [row for each in comparisons for row in results.curve_rows(each)]
+    improvements = [row for each in comparisons for row in results.improvement_rows(each)]
+    yield folder.RESULTS, results.as_csv(runs)
+    yield folder.SUMMARY, results.as_csv(summary)
+    yield folder.CURVES, results.as_csv(curves, results.CURVE_COLUMNS)
+    yield folder.IMPROVEMENT, results.as_csv(improvements, results.IMPROVEMENT_COLUMNS)
+    yield folder.LATEX, as_latex([each for each in comparisons if each.samples], target)
+
+
+def _page(sections: Sequence[_Section], omissions: Sequence[str], options: ReportOptions) -> bytes:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"number": results.number, "group_row": results.group_row}
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    text = template.render(sections=sections, omissions=omissions, version=rnd.__version__)
-    write_atomically(page, text.encode("utf-8", "backslashreplace"))
+    text = template.render(
+        sections=sections, omissions=omissions, options=options, results=results, version=rnd.__version__
+    )
+    return text.encode("utf-8", "backslashreplace")
+
+
+def _tell(comparisons: Sequence[Comparison], omissions: Sequence[str], target: float | None) -> None:
+    for comparison in (comparison for comparison in comparisons if comparison.samples):
+        table = format_table(results.summary_cells(comparison, target), text_columns=1)
+        say(f"\n{comparison.label}: {comparison.measure}\n{table}")
+    say("")
+    for caveat in (*omissions, *(caveat for comparison in comparisons for caveat in comparison.caveats)):
+        warn(caveat)

@@ -1,17 +1,18 @@
-"""The report's curves: the mean over a group's seeds, in a band from the lowest to the highest."""
+"""The report's overview of an environment: scores, rooms, losses and diagnostics, several panels a figure."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from environments.atari_ids import find_rom
 from training.report.groups import Group
+from training.report.metric import Metric
+from training.report.statistics import POINTS, band
+from training.report.style import Drawing, add_legend, as_text, count_in_steps, draw_band, pens
 
 # Burda et al. (2018): the mean scores of RND and of PPO after 1.97 billion frames.
 PAPER_SCORES = {
@@ -22,9 +23,6 @@ PAPER_SCORES = {
     "solaris": (3282, 3387),
     "venture": (1859, 0),
 }
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
-_POINTS = 300
-_FEWEST_EPISODES = 10  # the first to end are the shortest, and their mean misleads
 _STEPS, _TIME = "agent_steps", "time/elapsed_seconds"
 _LEARNING = {
     "bonus/raw": "raw bonus",
@@ -47,34 +45,6 @@ _LOGARITHMIC = (
     "loss/value_int",
     "policy/kl",
 )
-Curve = tuple[np.ndarray, np.ndarray]
-
-
-class Drawing(NamedTuple):
-    name: str
-    caption: str
-    figure: Figure
-
-
-class Band(NamedTuple):
-    x: np.ndarray
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-
-def band(curves: Sequence[Curve]) -> Band:
-    """Over the span that all the curves share: a mean of changing members would jump."""
-    first, last = max(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves)
-    x = np.unique(np.concatenate([xs[(first <= xs) & (xs <= last)] for xs, _ in curves]))
-    x = np.linspace(first, last, _POINTS) if len(x) > _POINTS else x
-    rows = np.array([np.interp(x, xs, ys) for xs, ys in curves])
-    return Band(x, rows.mean(axis=0), rows.min(axis=0), rows.max(axis=0))
-
-
-def as_text(label: str) -> str:
-    """Matplotlib takes what stands between two $ for a formula."""
-    return label.replace("$", r"\$")
 
 
 def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
@@ -88,9 +58,9 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
         yield Drawing("score", "The score in training.", figure)
     if any(run.evaluations for group in groups for run in group.runs):
         figure = Figure(figsize=(5.5, 3.4))
-        _plot(figure.subplots(), groups, _STEPS, "mean", "evaluation score", record="evaluations")
+        _plot(figure.subplots(), groups, _STEPS, "evaluation/score", "evaluation score")
         _add_paper_scores(figure.axes[0], env_name)
-        yield Drawing("evaluation", "The score of frozen copies.", _with_legend(figure))
+        yield Drawing("evaluation", "The score of frozen copies.", add_legend(figure))
     if has("episode/rooms"):
         fields = {"episode/rooms_found": "rooms found", "episode/rooms": "rooms per episode"}
         figure = _against_steps_and_time(groups, fields)
@@ -126,7 +96,7 @@ def _panels(groups: Sequence[Group], fields: dict[str, str]) -> Figure:
             field,
             textwrap.fill(label, 30, max_lines=3),
         )
-    return _with_legend(figure)
+    return add_legend(figure)
 
 
 def _against_steps_and_time(groups: Sequence[Group], fields: dict[str, str]) -> Figure:
@@ -136,25 +106,24 @@ def _against_steps_and_time(groups: Sequence[Group], fields: dict[str, str]) -> 
     ):
         for axes, x in zip(row, (_STEPS, _TIME), strict=True):
             _plot(axes, groups, x, field, label)
-    return _with_legend(figure)
+    return add_legend(figure)
 
 
-def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str, record: str = "metrics") -> None:
+def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str) -> None:
     longest = max(run.last(_TIME) or 0 for group in groups for run in group.runs)
     unit, seconds = (
         ("hours", 3600) if longest > 7200 else ("minutes", 60) if longest > 180 else ("seconds", 1)
     )
-    colors = _COLOURS if len(groups) <= len(_COLOURS) else colormaps["turbo"](np.linspace(0, 1, len(groups)))
-    for group, color in zip(groups, colors, strict=False):
-        width = 2.4 if group is groups[0] and len(groups) > 1 else 1.3  # it shows behind an equal line
-        found = {run: curve for run in group.runs if (curve := _curve(getattr(run, record), x, y))}
+    points = POINTS // 4 if y in _LEARNING else POINTS  # those are noisy, and their panels small
+    for group, pen in zip(groups, pens(len(groups)), strict=True):
+        color = pen.color
+        found = {run: curve for run in group.runs if (curve := Metric(y).curve(run, x, points))}
         curves = {run: (xs / (seconds if x == _TIME else 1), ys) for run, (xs, ys) in found.items()}
         shared = np.zeros(0)
         if group.compared and all(run in curves for run in group.compared):
-            shared, mean, low, high = band([curves[run] for run in group.compared])
-            name = f"{as_text(group.label)} ({len(group.compared)} run{'s' * (len(group.compared) > 1)})"
-            axes.fill_between(shared, low, high, color=color, alpha=0.18, lw=0)
-            axes.plot(shared, mean, "-" if len(shared) > 12 else ".-", color=color, lw=width, label=name)
+            whole, count = band([[curves[run] for run in group.compared]]), len(group.compared)
+            draw_band(axes, whole, pen, f"{group.label} ({count} run{'s' * (count > 1)})")
+            shared = whole.x
         elif curves:
             axes.plot([], [], ":", color=color, lw=1, label=f"{as_text(group.label)}, single runs")
         for run, (xs, ys) in curves.items():
@@ -167,25 +136,7 @@ def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str, recor
         xlabel="agent steps" if x == _STEPS else f"training time ({unit})", ylabel=as_text(label), xlim=0
     )
     if x == _STEPS:
-        axes.xaxis.set(
-            major_locator=MaxNLocator(5, steps=[1, 2, 5, 10]), major_formatter=EngFormatter(sep="")
-        )
-
-
-def _curve(columns: dict[str, np.ndarray], x: str, y: str) -> Curve | None:
-    """A long curve is averaged over neighboring updates, and keeps its span."""
-    if x not in columns or y not in columns:
-        return None
-    points = np.stack([columns[x], columns[y]])
-    if y.startswith(("episode/", "info/")) and (episodes := columns.get("episode/count")) is not None:
-        points = points[:, episodes >= min(_FEWEST_EPISODES, episodes[-1] / 10)]
-    points = points[:, np.isfinite(points).all(axis=0)]
-    most = _POINTS // 4 if y in _LEARNING else _POINTS  # those are noisy, and their panels small
-    if points.shape[1] > 2 * most:
-        ends = points[0, [0, -1]]
-        points = np.column_stack([group.mean(axis=1) for group in np.array_split(points, most, axis=1)])
-        points[0, [0, -1]] = ends
-    return (points[0], points[1]) if points.size else None
+        count_in_steps(axes)
 
 
 def _add_paper_scores(axes: Axes, env_name: str) -> None:
@@ -214,15 +165,3 @@ def _add_paper_scores(axes: Axes, env_name: str) -> None:
             size=8,
             bbox={"color": "white", "alpha": 0.7, "pad": 0},
         )
-
-
-def _with_legend(figure: Figure) -> Figure:
-    lines: dict[str, Any] = {}
-    for axes in figure.axes:
-        lines |= dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
-    if lines:
-        columns = max(1, min(len(lines), int(12 * figure.get_figwidth()) // (8 + max(map(len, lines)))))
-        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(lines) - 1) // columns))
-        below: Any = "outside lower center"
-        figure.legend(lines.values(), lines.keys(), loc=below, ncols=columns, frameon=False)
-    return figure

@@ -1,11 +1,12 @@
 """Runs that differ only in their seed form a group, which is named by what sets it apart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from training.report.metric import Metric
 from training.report.records import RunRecord
 from training.runs.identity import learning_settings, schedules_of
 from util.config.schema import Config, key_of
@@ -16,9 +17,15 @@ _LONGEST_LABEL = 60  # characters; a group with more to say gets a number
 
 @dataclass
 class Group:
-    label: str
+    label: str  # short enough for a legend
     settings: str  # those in which it differs from the others of its environment
     runs: list[RunRecord]
+    is_renamed: bool = False  # by the user
+
+    @property
+    def name(self) -> str:
+        """In the tables. Groups of one name are pooled over the environments."""
+        return self.label if self.is_renamed else self.settings
 
     @cached_property
     def agent_steps(self) -> int:
@@ -37,20 +44,19 @@ class Group:
         return {run: line for run, line in lines.items() if line}
 
     @cached_property
-    def evaluations(self) -> list[float]:
-        """The compared runs' scores at the last update, up to `agent_steps`, at which all were evaluated."""
-        scores = [
-            {
-                update: mean
-                for update, mean in zip(
-                    *(run.evaluations.get(name, ()) for name in ("update", "mean")), strict=False
-                )
-                if update <= line["update"]
-            }
+    def evaluated(self) -> dict[RunRecord, Line]:
+        """The compared runs' evaluations at the last update, up to `agent_steps`, at which all have one."""
+        by_update = {
+            run: {own["update"]: own for own in run.evaluation_lines() if own["update"] <= line["update"]}
             for run, line in self.compared.items()
-        ]
-        shared = set.intersection(*map(set, scores)) if scores else set()
-        return [own[max(shared)] for own in scores] if shared else []
+        }
+        shared = set.intersection(*map(set, by_update.values())) if by_update else set()
+        return {run: lines[max(shared)] for run, lines in by_update.items() if shared}
+
+    def values(self, metric: Metric) -> dict[RunRecord, float]:
+        """Of the compared runs that have the metric."""
+        lines = self.evaluated if metric.is_evaluated else self.compared
+        return {run: value for run, line in lines.items() if (value := metric.value(line)) is not None}
 
     def caveats(self) -> Iterator[str]:
         """Whatever would make a reader misjudge its figures."""
@@ -61,20 +67,20 @@ class Group:
                 state = "" if run.finished else "unfinished, and is "
                 yield f"{run.folder}, at {run.agent_steps:,} steps, is {state}left out of its group's figures"
         if longer := [run for run in runs if not run.is_at(run.agent_steps, self.agent_steps)]:
-            yield f"{_names(longer)} went on further, but the group is compared at {at}"
+            yield f"{folders_of(longer)} went on further, but the group is compared at {at}"
         seeds = Counter(run.config.seed for run in runs)
         if twins := [run for run in runs if seeds[run.config.seed] > 1]:
-            yield f"{_names(twins)} repeat a seed, but count as separate runs"
+            yield f"{folders_of(twins)} repeat a seed, but count as separate runs"
         parents = Counter(run.origin.get("run") for run in runs)
         if siblings := [run for run in runs if run.origin and parents[run.origin["run"]] > 1]:
-            yield f"{_names(siblings)} branch from one run, so they are not independent"
+            yield f"{folders_of(siblings)} branch from one run, so they are not independent"
         scoreless = [run for run, line in self.compared.items() if line.get("episode/score") is None]
         if 0 < len(scoreless) < len(runs):
-            yield f"{_names(scoreless)} had ended no episode at {at}, so the group's score is of the others"
-        if len(runs) > 1 and any(run.evaluations for run in runs) and not self.evaluations:
-            yield f"{_names(runs)} were not all evaluated at one step, so the group has no evaluation score"
+            yield f"{folders_of(scoreless)} had ended no episode at {at}, so the score is of the others"
+        if len(runs) > 1 and any(run.evaluations for run in runs) and not self.evaluated:
+            yield f"{folders_of(runs)} were not all evaluated at one step, so they have no evaluation score"
         if len({greedy for run in runs for greedy in run.evaluations.get("greedy", ())}) > 1:
-            yield f"the evaluations of {_names(runs)} mix greedy and sampled actions"
+            yield f"the evaluations of {folders_of(runs)} mix greedy and sampled actions"
 
 
 def _has_trained(run: RunRecord, agent_steps: int | None = None) -> bool:
@@ -82,7 +88,7 @@ def _has_trained(run: RunRecord, agent_steps: int | None = None) -> bool:
     return min(agent_steps or run.agent_steps, run.agent_steps) > run.origin.get("agent_steps", 0)
 
 
-def _names(runs: Sequence[RunRecord]) -> str:
+def folders_of(runs: Iterable[RunRecord]) -> str:
     return ", ".join(str(run.folder) for run in runs)
 
 

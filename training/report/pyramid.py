@@ -10,8 +10,8 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter
 
 from environments.montezuma import FIRST_ROOM, ROOMS, SCREEN
-from training.report.curves import Drawing, as_text
 from training.report.groups import Group
+from training.report.style import Drawing, as_text
 from training.runs.room_map import CELL
 
 _TOP, _BOTTOM = 46, 198  # the rows of the screen that show the room

@@ -3,7 +3,7 @@
 import itertools
 import json
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from util.checkpoints import Checkpoint, CheckpointFolder
 from util.config.files import read_file
 from util.config.schema import Config
 from util.errors import BadInput
-from util.metrics import Line, read_lines
+from util.metrics import Line, evaluation_scalars, read_lines
 from util.run_folder import CONFIG, EVALUATIONS, METRICS, is_run_folder
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly
@@ -31,7 +31,7 @@ class RunRecord:
     folder: Path
     config: Config
     metrics: dict[str, np.ndarray]  # a value per line that was kept, NaN where the line has none
-    evaluations: dict[str, np.ndarray]
+    evaluations: dict[str, np.ndarray]  # also under TensorBoard's names, such as evaluation/score
     map: dict[str, np.ndarray] | None
     registration: dict[str, str] | None  # these two as in its checkpoint
     origin: dict[str, Any]
@@ -50,12 +50,19 @@ class RunRecord:
         update = int(self.last("update") or 0)
         return update >= self.config.last_update(update, self.agent_steps)
 
+    def lines(self) -> Iterator[Line]:
+        """All of its metrics, read again."""
+        return filter(None, read_lines(self.folder / METRICS))
+
+    def evaluation_lines(self) -> list[Line]:
+        rows = zip(*self.evaluations.values(), strict=True)
+        return [dict(zip(self.evaluations, row, strict=True)) for row in rows]
+
     def line_at(self, agent_steps: int) -> Line:
         """Its metrics at that step. They are empty where its log has a gap."""
         if self.is_at(self.agent_steps, agent_steps):
             return {field: self.last(field) for field in self.metrics}
-        lines = filter(None, read_lines(self.folder / METRICS))
-        line = next((line for line in lines if line["agent_steps"] >= agent_steps), {})
+        line = next((line for line in self.lines() if line["agent_steps"] >= agent_steps), {})
         return line if line and self.is_at(line["agent_steps"], agent_steps) else {}
 
     def is_at(self, own_steps: float, agent_steps: float) -> bool:
@@ -111,7 +118,9 @@ def _read_run(folder: Path) -> RunRecord:
         caveats.append(
             f"the log of {folder} has {lines:,} of its {updates:,} updates, so its curves have a gap"
         )
-    evaluations = _columns(folder / EVALUATIONS)[0] if (folder / EVALUATIONS).exists() else {}
+    evaluations: dict[str, np.ndarray] = {}
+    if (folder / EVALUATIONS).exists():
+        evaluations = _columns(folder / EVALUATIONS, lambda line: line | dict(evaluation_scalars(line)[1]))[0]
     rooms = _read_map(folder / room_map.FILE)
     origin = saved.get("origin") or {}
     return RunRecord(folder, config, metrics, evaluations, rooms, saved.get("registration"), origin, caveats)
@@ -135,11 +144,11 @@ def _read_config(folder: Path, saved: Checkpoint) -> tuple[Config, list[str]]:
     return written, []
 
 
-def _columns(path: Path) -> tuple[dict[str, np.ndarray], int]:
+def _columns(path: Path, fields_of: Callable[[Line], Line] = dict) -> tuple[dict[str, np.ndarray], int]:
     """Also the number of lines in the file."""
     with path.open("rb") as file:
         count = sum(1 for _ in file)
-    lines = list(_thinned(path, count))
+    lines = list(map(fields_of, _thinned(path, count)))
     names = {name for line in lines for name, value in line.items() if isinstance(value, int | float)}
     return {
         name: np.array(

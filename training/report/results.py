@@ -1,59 +1,127 @@
-"""The results table: a row per run in the CSV, and a row per group on the page too."""
+"""The report's tables, as rows: for the CSV files, the page and the console."""
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
-from statistics import fmean, stdev
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from statistics import fmean, median, stdev
 from typing import Any
 
+import numpy as np
+
+from training.report.comparison import Comparison, Sample
 from training.report.groups import Group
+from training.report.metric import SCORE, Metric
 from training.report.records import RunRecord
 
 Row = dict[str, Any]
+CURVE_COLUMNS = ("env_name", "group", "metric", "runs", "agent_steps", "mean", "iqm", "low", "high")
+IMPROVEMENT_COLUMNS = ("env_name", "group", "other", "metric", "probability", "low", "high")
 
 
-def run_row(env_name: str, group: Group, run: RunRecord) -> Row:
-    def count(field: str) -> int | None:
-        return None if (value := run.last(field)) is None else int(value)
+def summary_row(comparison: Comparison, sample: Sample, target: float | None) -> Row:
+    row = {
+        "env_name": comparison.env_name,
+        "group": sample.group.name,
+        "runs": sample.runs,
+        "agent_steps": sample.agent_steps,
+        "mean": fmean(np.concatenate(sample.values)) if sample.runs else None,
+        **_finite(("iqm", "low", "high"), sample.iqm),
+        "metric": _metric(comparison),
+        "settings": sample.group.settings,
+    }
+    if target is None:
+        return row
+    firsts = list(sample.first_steps.values())
+    return row | {
+        "target": target,
+        "reached": sum(map(math.isfinite, firsts)) if firsts else None,
+        "steps_to_target": _whole(median(firsts)) if firsts else None,
+    }
 
+
+def curve_rows(comparison: Comparison) -> Iterator[Row]:
+    for sample in comparison.samples:
+        names = comparison.env_name, sample.group.name, _metric(comparison), sum(map(len, sample.curves))
+        for steps, *values in zip(*sample.band or (), strict=True):
+            yield dict(zip(CURVE_COLUMNS, (*names, round(steps)), strict=False)) | _finite(
+                CURVE_COLUMNS[-4:], values
+            )
+
+
+def improvement_rows(comparison: Comparison) -> Iterator[Row]:
+    for ours, theirs, estimate in comparison.improvements:
+        names = comparison.env_name, ours.group.name, theirs.group.name, _metric(comparison)
+        yield dict(zip(IMPROVEMENT_COLUMNS, names, strict=False)) | _finite(
+            IMPROVEMENT_COLUMNS[-3:], estimate
+        )
+
+
+def run_row(env_name: str, sample: Sample, run: RunRecord) -> Row:
     evaluation = {name: values[-1].item() for name, values in run.evaluations.items()}
-    return {
+    row = {
         "env_name": env_name,
-        "group": group.settings,
+        "group": sample.group.name,
         "run": str(run.folder),
         "seed": run.config.seed,
         "finished": run.finished,
-        "agent_steps": count("agent_steps") or 0,
+        "agent_steps": run.agent_steps,
         "seconds": round(run.last("time/elapsed_seconds") or 0, 1),
-        "episodes": count("episode/count") or 0,
+        "episodes": _whole(run.last("episode/count")) or 0,
         "score": run.last("episode/score"),
-        "rooms_found": count("episode/rooms_found"),
+        "rooms_found": _whole(run.last("episode/rooms_found")),
         "evaluation_score": evaluation.get("mean"),
-        "evaluation_steps": int(evaluation["agent_steps"]) if evaluation else None,
+        "evaluation_steps": _whole(evaluation.get("agent_steps")),
         "parent": run.origin.get("path", "an earlier run") if run.origin else None,
         "fork_steps": run.origin.get("agent_steps"),
         **{field: run.last(field) for field in sorted(run.metrics) if field.startswith("info/")},
     }
+    return row | ({"steps_to_target": _whole(sample.first_steps[run])} if run in sample.first_steps else {})
 
 
 def group_row(group: Group) -> dict[str, str]:
-    """Its runs at equal steps."""
-    lines = group.compared.values()
+    """Above its runs on the page: their means and standard deviations at equal steps."""
+    metrics = {
+        "score": SCORE,
+        "evaluation_score": Metric("evaluation/score"),
+        "info/is_success": Metric("info/is_success"),
+        "rooms_found": Metric("episode/rooms_found"),
+    }
+    spreads = {field: _spread(group.values(metric).values()) for field, metric in metrics.items()}
+    return {"agent_steps": number(group.agent_steps if group.compared else None), "episodes": "", **spreads}
+
+
+def summary_cells(comparison: Comparison, target: float | None) -> list[list[str]]:
+    """A summary for people, under its header."""
+    has_target = target is not None and any(sample.first_steps for sample in comparison.samples)
+    cells = [["Group", "IQM", "95% interval", "Mean", "Runs", "Agent steps"]]
+    cells[0] += [f"Reached {target:,g}", "Median steps"] if has_target else []
+    for sample in comparison.samples:
+        row = summary_row(comparison, sample, target)
+        cells.append([sample.group.label, number(row["iqm"]), interval(row)])
+        cells[-1] += [number(row[name]) for name in ("mean", "runs", "agent_steps")]
+        if has_target:
+            cells[-1] += [f"{row['reached'] or 0} of {sample.runs}", number(row["steps_to_target"])]
+    return cells
+
+
+def _metric(comparison: Comparison) -> str:
+    return "normalized " * comparison.is_normalized + comparison.metric.name
+
+
+def _finite(names: Iterable[str], values: Iterable[float]) -> Row:
     return {
-        "agent_steps": number(group.agent_steps if lines else None),
-        "episodes": "",
-        "score": _spread(line.get("episode/score") for line in lines),
-        "evaluation_score": _spread(group.evaluations),
-        "info/is_success": _spread(line.get("info/is_success") for line in lines),
-        "rooms_found": _spread(line.get("episode/rooms_found") for line in lines),
+        name: None if np.isnan(value) else float(value) for name, value in zip(names, values, strict=True)
     }
 
 
-def _spread(of_runs: Iterable[float | None]) -> str:
-    """The mean and the standard deviation."""
-    values = [value for value in of_runs if value is not None]
+def _whole(value: float | None) -> int | None:
+    return None if value is None or math.isinf(value) else round(value)
+
+
+def _spread(values: Collection[float]) -> str:
     if len(values) < 2:
-        return number(values[0] if values else None)
+        return number(next(iter(values), None))
     return f"{number(fmean(values))} ± {number(stdev(values))}"
 
 
@@ -61,8 +129,13 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def as_csv(rows: Sequence[Row]) -> bytes:
-    text, columns = io.StringIO(), dict.fromkeys(column for row in rows for column in row)
+def interval(row: Row) -> str:
+    return "" if row["low"] is None else f"[{number(row['low'])}, {number(row['high'])}]"
+
+
+def as_csv(rows: Sequence[Row], columns: Iterable[str] = ()) -> bytes:
+    """Without `columns`, it has those of all the rows."""
+    text, columns = io.StringIO(), dict.fromkeys(columns or (column for row in rows for column in row))
     csv.writer(text).writerows([columns, *(_cells(map(row.get, columns)) for row in rows)])
     return text.getvalue().encode("utf-8", "backslashreplace")
 

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from training.settings import stored_config
 from util.config.files import read_file
 from util.config.schema import Config
-from util.console import format_table, log, logging_to
+from util.console import format_table, logging_to
 from util.errors import BadInput, RunFailed, Stopped
 from util.files import is_locked
 from util.metrics import Line, last_lines
@@ -44,9 +44,7 @@ class Status(NamedTuple):
 def recording(folder: Path) -> Iterator[None]:
     """Keep in the folder what the block prints, and the error that ends it. The folder must be locked."""
     (folder / FAILURE).unlink(missing_ok=True)
-    start = f"--- {time.strftime('%Y-%m-%d %H:%M:%S %z')}, process {os.getpid()} on {platform.node()}\n"
-    with suppress(OSError), (folder / CONSOLE).open("a", encoding="utf-8") as file:
-        file.write(start)
+    _add_to_console(folder, f"--- {time.strftime('%F %T %z')}, process {os.getpid()} on {platform.node()}")
     with logging_to(folder / CONSOLE):
         try:
             yield
@@ -54,15 +52,19 @@ def recording(folder: Path) -> Iterator[None]:
             raise
         except Exception as error:
             expected = isinstance(error, BadInput | RunFailed | OSError)
-            message = str(error) if expected else traceback.format_exc().rstrip()
-            log(f"error: {message}\n".encode("utf-8", "backslashreplace"), 2)
-            record_failure(folder, message)
+            record_failure(folder, str(error) if expected else traceback.format_exc().rstrip())
             raise
 
 
 def record_failure(folder: Path, message: str) -> None:
+    _add_to_console(folder, f"error: {message}")
     with suppress(OSError):  # the failure may be a full disk
         (folder / FAILURE).write_text(message, "utf-8", "backslashreplace")
+
+
+def _add_to_console(folder: Path, line: str) -> None:
+    with suppress(OSError), (folder / CONSOLE).open("a", encoding="utf-8", errors="backslashreplace") as file:
+        print(line, file=file)
 
 
 def read_failure(folder: Path) -> str | None:
@@ -101,7 +103,7 @@ def read_status(folder: Path) -> Status:
     config, line, error = written_config(folder), last_line(folder), read_failure(folder)
     state: State = "finished" if config and has_finished(folder, config) else "stopped"
     state = "running" if is_alive else "failed" if error else state
-    left, rate = config and steps_left(line, config), _rate(last_lines(folder / METRICS))
+    left, rate = steps_left(line, config) if config else None, _rate(last_lines(folder / METRICS))
     return Status(
         run=str(folder),
         state=state,
@@ -125,15 +127,22 @@ def _rate(lines: Sequence[Line]) -> float | None:
 
 def find_runs(paths: Sequence[Path]) -> list[Path]:
     """The run folders among `paths` and directly within them, and those that a sweep is starting."""
-    found = {}
+    found: dict[Path, Path] = {}
     for path in paths:
         if not path.is_dir():
             raise BadInput(f"{path} {'is a file, not a run folder' if path.exists() else 'does not exist'}")
-        folders = filter(Path.is_dir, (path, *sorted(path.iterdir())))
-        if not (runs := [folder for folder in folders if is_run_folder(folder) or (folder / CLAIM).exists()]):
+        if not (runs := list(filter(_is_begun, (path, *sorted(path.iterdir()))))):
             raise BadInput(f"{path} is no run folder, and holds none")
         found |= {folder.resolve(): folder for folder in runs}
     return list(found.values())
+
+
+def _is_begun(folder: Path) -> bool:
+    with suppress(PermissionError):  # such as lost+found
+        return folder.is_dir() and (
+            is_run_folder(folder) or any((folder / n).exists() for n in (CLAIM, FAILURE))
+        )
+    return False
 
 
 def describe(statuses: Sequence[Status]) -> str:

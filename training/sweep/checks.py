@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
@@ -41,6 +42,8 @@ class Job(NamedTuple):
 
 def check_sweep(runs: Mapping[Path, Request], at_once: int | None) -> tuple[list[Job], list[Slot]]:
     """Raises BadInput, and writes nothing. There is a slot for each run that may train at one time."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise BadInput("a sweep does not run under torchrun, as each of its runs has one rank")
     if at_once is not None and (not isinstance(at_once, int) or at_once < 1):
         raise BadInput(f"--jobs must be a whole number of at least 1, not {at_once}")
     with _saying_each_once():
@@ -116,11 +119,13 @@ def _try_unfinished(jobs: Sequence[Job], slot: Slot) -> int:
 
 @contextmanager
 def _cores_of(slot: Slot) -> Iterator[None]:
+    before = os.environ.get(CORES_VARIABLE)
     os.environ[CORES_VARIABLE] = slot[CORES_VARIABLE]
     try:
         yield
     finally:
-        os.environ.pop(CORES_VARIABLE)
+        del os.environ[CORES_VARIABLE]
+        os.environ.update({CORES_VARIABLE: before} if before else {})
 
 
 @contextmanager
@@ -135,10 +140,11 @@ def _naming(folder: Path) -> Iterator[None]:
 @contextmanager
 def _saying_each_once() -> Iterator[None]:
     """Most notes are the same for all the runs."""
-    said = io.StringIO()
+    notes, warnings = io.StringIO(), io.StringIO()
     try:
-        with redirect_stdout(said), redirect_stderr(said):
+        with redirect_stdout(notes), redirect_stderr(warnings):
             yield
     finally:
-        for line in dict.fromkeys(said.getvalue().splitlines()):
-            say(line)
+        for said, stream in ((notes, sys.stdout), (warnings, sys.stderr)):
+            for line in dict.fromkeys(said.getvalue().splitlines()):
+                say(line, stream)

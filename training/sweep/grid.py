@@ -22,18 +22,20 @@ _LONGEST_VALUE, _LONGEST_NAME = 60, 200  # characters, in a folder's name
 
 
 def read_axis(text: str) -> Entry:
-    """`Key=a,b,c` as an entry with a list of texts. A comma within brackets or quotes belongs to its value."""
+    """`Key=a,b,c` as an entry with a list of texts. A comma within brackets or quotes is part of a value."""
     key, equals, values = text.partition("=")
     if not equals:
         raise BadInput(f"--vary {text:.80}: expected a setting and its values, like Seed=0,1,2")
     source = f"[{values}]"
     try:
-        nodes = yaml.compose(source, yaml.BaseLoader).value
+        sequence: Any = yaml.compose(source, yaml.BaseLoader)
+        if sequence.id != "sequence" or sequence.end_mark.index != len(source):
+            raise yaml.YAMLError
         texts = [
             node.value if node.id == "scalar" else source[node.start_mark.index : node.end_mark.index]
-            for node in nodes
+            for node in sequence.value
         ]
-    except (yaml.YAMLError, RecursionError, AttributeError):
+    except (yaml.YAMLError, RecursionError):
         raise BadInput(
             f"--vary {text:.80}: expected values with one comma between them. Close each bracket, and put a "
             "value with other punctuation into quotes"

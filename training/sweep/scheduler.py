@@ -7,7 +7,7 @@ several may work on the same runs, each taking those that no other has claimed.
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,17 +34,9 @@ class _Started(NamedTuple):
     call: Call
 
 
-def run_jobs(
-    jobs: Sequence[Job],
-    slots: Sequence[Slot],
-    stop: StopFlag,
-    until: Callable[[Path], bool] = lambda _: False,
-) -> dict[Path, State]:
-    """Returns how each run ended. On a stop request, all save, and then it raises Stopped.
-
-    A run whose folder satisfies `until` is saved and stopped short of its budget, and counts as finished.
-    """
-    scheduler = _Scheduler(jobs, slots, until)
+def run_jobs(jobs: Sequence[Job], slots: Sequence[Slot], stop: StopFlag) -> dict[Path, State]:
+    """Returns how each run ended. On a stop request, all save, and then it raises Stopped."""
+    scheduler = _Scheduler(jobs, slots)
     with stop.deferring(), Display("sweep", scheduler.steps, scheduler.budget) as display:
         try:
             while (scheduler.waiting or scheduler.started) and not stop.signal_number:
@@ -62,9 +54,9 @@ def run_jobs(
 
 
 class _Scheduler:
-    def __init__(self, jobs: Sequence[Job], slots: Sequence[Slot], until: Callable[[Path], bool]) -> None:
-        self._free, self._until = list(slots), until
-        self.ended: dict[Path, State] = {job.folder: "finished" for job in jobs if self._is_done(job)}
+    def __init__(self, jobs: Sequence[Job], slots: Sequence[Slot]) -> None:
+        self._free = list(slots)
+        self.ended: dict[Path, State] = {job.folder: "finished" for job in jobs if job.is_finished}
         self.waiting = {job.folder: job for job in jobs if job.folder not in self.ended}
         self.started: dict[Path, _Started] = {}
         self._elsewhere: set[Path] = set()
@@ -94,7 +86,7 @@ class _Scheduler:
                 self._made[folder] = last_line(folder)["agent_steps"]
                 continue
             del self.waiting[folder]
-            if self._is_done(job):  # by that other process
+            if job.is_finished:  # by that other process
                 claim.release()
                 self._end(folder, "finished")
             else:
@@ -106,14 +98,12 @@ class _Scheduler:
         for folder, (job, slot, claim, call) in list(self.started.items()):
             if (status := call.process.poll()) is None:
                 self._made[folder] = last_line(folder)["agent_steps"]
-                if self._until(folder):
-                    call.hang_up()
                 continue
             error = call.outcome().get("error", "")
             if status == 2 and is_locked(folder / LOCK):  # a `rnd train` was quicker
                 self.waiting[folder] = job
             elif status - 128 in STOP_SIGNALS or -status in STOP_SIGNALS:
-                self._end(folder, "finished" if self._is_done(job) else "stopped")
+                self._end(folder, "finished" if job.is_finished else "stopped")
             else:
                 if status and not read_failure(folder):  # it was killed, or had not opened the folder
                     record_failure(folder, error)
@@ -129,9 +119,6 @@ class _Scheduler:
             started.call.process.wait()
         self.collect()
 
-    def _is_done(self, job: Job) -> bool:
-        return job.is_finished or self._until(job.folder)
-
     def _end(self, folder: Path, state: State) -> None:
         line = last_line(folder)
         self.ended[folder], self._made[folder] = state, line["agent_steps"]
@@ -143,7 +130,7 @@ class _Scheduler:
 
 
 def _claim(folder: Path) -> filelock.BaseFileLock | None:
-    """None while another sweep has the run, or any process trains it: that of a killed sweep may be saving."""
+    """None while another sweep has the run, or a process trains it: that of a killed sweep may be saving."""
     if is_locked(folder / LOCK):
         return None
     folder.mkdir(parents=True, exist_ok=True)

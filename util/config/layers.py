@@ -89,12 +89,13 @@ def _value_of(name: str, entry: Entry) -> Any:
     try:
         return getattr(Config(**{name: entry.value}), name)
     except ValidationError as error:
-        cause = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "it must")
-        cause = cause.replace("less than or equal to", "at most").replace(
-            "greater than or equal to", "at least"
-        )
         shown = "empty" if entry.value == "" else f"{' '.join(str(entry.value).split()):.80}"
-        raise BadInput(f"{entry.place}: {key_of(name)} cannot be {shown}: {cause}") from None
+        raise BadInput(f"{entry.place}: {key_of(name)} cannot be {shown}: {cause_of(error)}") from None
+
+
+def cause_of(error: ValidationError) -> str:
+    cause = error.errors()[0]["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    return cause.replace("less than or equal to", "at most").replace("greater than or equal to", "at least")
 
 
 def _refuse_v_trace(entry: Entry) -> None:

@@ -1,0 +1,43 @@
+"""The report's folder. An earlier report is replaced, and nothing else: its page links to all its files."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+from util.errors import BadInput
+from util.files import require_writable, write_atomically
+
+PAGE = "index.html"
+RESULTS, SUMMARY, LATEX, CURVES, IMPROVEMENT = TABLES = (
+    "results.csv",
+    "summary.csv",
+    "summary.tex",
+    "curves.csv",
+    "improvement.csv",
+)
+_MARK = '<meta name="generator" content="rnd-ppo'
+
+
+def check_out(out: Path, names: Iterable[str] = (PAGE, *TABLES)) -> None:
+    require_writable(out, "--out")
+    ours = _earlier_files(out)
+    for path in (out / name for name in names if name not in ours and os.path.lexists(out / name)):
+        raise BadInput(f"{path} is not of an earlier report, and would be overwritten. Choose another --out")
+
+
+def replace_report(out: Path, page: bytes, files: Mapping[str, bytes]) -> None:
+    """The page comes first, so that it marks its files even if this is cut short."""
+    check_out(out, [PAGE, *files])
+    out.mkdir(parents=True, exist_ok=True)
+    for name in _earlier_files(out) - {PAGE}:
+        (out / name).unlink(missing_ok=True)
+    for name, content in {PAGE: page, **files}.items():
+        write_atomically(out / name, content)
+
+
+def _earlier_files(out: Path) -> set[str]:
+    page = (out / PAGE).read_text("utf-8", "replace") if (out / PAGE).is_file() else ""
+    links = re.findall(r'href="([^"]+\.(?:pdf|png|csv|tex))"', page)
+    return {PAGE, *(Path(unquote(link)).name for link in links)} if _MARK in page else set()
