@@ -60,7 +60,7 @@ def write(path: Path, arms: Arms, names: Sequence[str] = ("task", "arm")) -> Non
                 )
 
 
-def draw(path: Path, panels: Sequence[Panel], columns: int, inches: tuple[float, float] = (3.3, 3.0)) -> None:
+def draw(path: Path, panels: Sequence[Panel], columns: int, inches: tuple[float, float] = (3.4, 3.3)) -> None:
     """Each arm's IQM in its 95% interval, and faintly each seed. `inches` is the size of a panel."""
     rows = -(-len(panels) // columns)
     with styled():
@@ -75,5 +75,5 @@ def draw(path: Path, panels: Sequence[Panel], columns: int, inches: tuple[float,
                 axes.axhline(panel.target, color="black", ls=":", lw=1)
             axes.set(title=panel.title, xlabel="agent steps", ylabel=panel.ylabel, xlim=0)
             count_in_steps(axes)
-            axes.legend(fontsize=8, framealpha=0.85)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.45, -0.2), ncols=2, fontsize=8, frameon=False)
         figure.savefig(path, dpi=100)

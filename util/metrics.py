@@ -14,11 +14,10 @@ from typing import Any
 from util.board import Board, Scalars
 from util.console import warn
 from util.files import append, retrying, set_aside, write_atomically
+from util.jsonl import Line, read_lines
 from util.run_folder import EPISODES, EVALUATIONS, METRICS
 
-Line = dict[str, Any]
 Position = dict[str, int]  # the "bytes" of a record so far, and their "crc32"
-_TAIL_BYTES = 64 * 1024
 
 
 class Record:
@@ -81,28 +80,6 @@ class Logs:
         updates = ((line["agent_steps"], line) for line in read_lines(self._folder / METRICS) if line)
         evaluations = map(evaluation_scalars, filter(None, read_lines(self._folder / EVALUATIONS)))
         return heapq.merge(updates, evaluations, key=lambda scalars: scalars[0])
-
-
-def last_lines(path: Path) -> list[Line]:
-    """The whole lines near the end, in a time that does not grow with the file."""
-    size = path.stat().st_size if path.exists() else 0
-    return list(filter(None, read_lines(path, max(0, size - _TAIL_BYTES))))
-
-
-def read_lines(path: Path, start: int = 0) -> Iterator[Line | None]:
-    """None stands for a line that is not ours. Empty lines and a last one that was cut short are left out."""
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        file.seek(start)
-        for text in filter(bytes.strip, file):
-            try:
-                line = json.loads(text)
-            except ValueError:
-                line = None
-                if not text.endswith(b"\n") and text.startswith((b"{", b"\0")):
-                    return
-            yield line if isinstance(line, dict) and isinstance(line.get("agent_steps"), int) else None
 
 
 def _encode(line: Mapping[str, Any]) -> bytes:

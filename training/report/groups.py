@@ -10,7 +10,7 @@ from training.report.metric import Metric
 from training.report.records import RunRecord
 from training.runs.identity import learning_settings, schedules_of
 from util.config.schema import Config, key_of
-from util.metrics import Line
+from util.jsonl import Line
 
 _LONGEST_LABEL = 60  # characters; a group with more to say gets a number
 

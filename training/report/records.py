@@ -18,7 +18,8 @@ from util.checkpoints import Checkpoint, CheckpointFolder
 from util.config.files import read_file
 from util.config.schema import Config
 from util.errors import BadInput
-from util.metrics import Line, evaluation_scalars, read_lines
+from util.jsonl import Line, read_lines
+from util.metrics import evaluation_scalars
 from util.run_folder import CONFIG, EVALUATIONS, METRICS, is_run_folder
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly

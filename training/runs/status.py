@@ -21,7 +21,7 @@ from util.config.schema import Config
 from util.console import format_table, logging_to
 from util.errors import BadInput, RunFailed, Stopped
 from util.files import is_locked
-from util.metrics import Line, last_lines
+from util.jsonl import Line, last_lines
 from util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder
 
 State = Literal["running", "stopped", "failed", "finished"]

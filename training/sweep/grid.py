@@ -94,8 +94,9 @@ def _as_text(value: Any) -> str:
 
 def _slug(text: str) -> str:
     """A digest tells apart the values that lose something on the way."""
-    slug = "-".join(re.findall(r"[\w.+-]+", text, re.ASCII))[-_LONGEST_VALUE:]
-    return slug if slug == text else f"{slug}-{_digest(text)}".removeprefix("-")
+    slug = "-".join(re.findall(r"[\w.:+-]+", text, re.ASCII))[-_LONGEST_VALUE:]
+    slug = slug if slug == text else f"{slug}-{_digest(text)}".removeprefix("-")
+    return slug.replace(":", "@")  # scp and synced drives stumble over a colon
 
 
 def _digest(text: str) -> str:
