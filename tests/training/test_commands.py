@@ -109,7 +109,9 @@ def test_a_mistyped_command_is_offered_the_documented_ones_alone(monkeypatch, ca
     monkeypatch.setattr(StopFlag, "listen", lambda _: None)
     with pytest.raises(SystemExit, match="2"):
         main(["trian"])
-    assert "(choose from train, eval, report, doctor)" in capsys.readouterr().err.replace("'", "")
+    assert "(choose from train, sweep, status, eval, report, doctor)" in capsys.readouterr().err.replace(
+        "'", ""
+    )
 
 
 def test_flags_win_over_the_file_and_the_file_over_the_preset(rnd_train):

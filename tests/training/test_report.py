@@ -10,7 +10,7 @@ import yaml
 
 from tests.runs import GAME, TOY, rnd, train
 from training.report.command import write_report
-from training.report.curves import band, draw_curves
+from training.report.curves import draw_curves
 from training.report.groups import group_runs
 from training.report.pyramid import draw_maps
 from training.report.records import read_runs
@@ -39,10 +39,20 @@ def test_a_real_run_gets_a_page_that_needs_no_other_file():
     train(GAME, eval_every_steps=48, eval_episodes=1, run_dir="runs/a")
     result = rnd("report", "runs", "--out", "out")
     assert result.returncode == 0, result.stderr
-    names = ["score", "evaluation", "rooms", "learning", "first-entries-1", "positions-1"]
+    names = [
+        "curve",
+        "interval",
+        "score",
+        "evaluation",
+        "rooms",
+        "learning",
+        "first-entries-1",
+        "positions-1",
+    ]
     files = {f"MontezumaRevenge-{name}.{kind}" for name in names for kind in ("png", "pdf")}
-    assert {each.name for each in Path("out").iterdir()} == files | {"index.html", "results.csv"}
-    assert re.findall('src="(.{14})', Path("out/index.html").read_text()) == ["data:image/png"] * 6
+    tables = {"results.csv", "summary.csv", "summary.tex", "curves.csv", "improvement.csv"}
+    assert {each.name for each in Path("out").iterdir()} == files | tables | {"index.html"}
+    assert re.findall('src="(.{14})', Path("out/index.html").read_text()) == ["data:image/png"] * 8
     expected = {"agent_steps": "96", "finished": "True", "rooms_found": "1", "evaluation_score": "0.0"}
     assert table()[0].items() >= expected.items()
 
@@ -61,12 +71,6 @@ def test_runs_are_grouped_by_what_differs_seed_and_machine_aside():
         },
         "CartPole-v1": {"DecayLearningRate: false": ["d"], "DecayLearningRate: true, NumEpochs: 2": ["e"]},
     }
-
-
-def test_a_band_spans_the_steps_that_all_runs_reach():
-    long, short = (np.array([0.0, 2, 4]), np.array([0.0, 4, 8])), (np.array([1.0, 2]), np.array([6.0, 0]))
-    assert [each.tolist() for each in band([long, short])] == [[1, 2], [4, 2], [2, 0], [6, 4]]
-    assert band([short, (np.array([3.0]), np.array([1.0]))]).x.size == 0
 
 
 @pytest.mark.parametrize(("env_name", "marks"), [("Venture", [1859, 0]), ("Pong", [])])
@@ -91,7 +95,7 @@ def test_a_new_report_replaces_the_old_one_whole_and_warns_of_a_repeated_seed(ca
     Path("out/mine.png").touch()
     write_report([make_run("b"), make_run("b-from-1")], Path("out"))
     assert sorted(each.name for each in Path("out").glob("*.png")) == [
-        "MontezumaRevenge-score.png",
+        *(f"MontezumaRevenge-{name}.png" for name in ("curve", "interval", "score")),
         "mine.png",
     ]
     for shown in (capsys.readouterr().err, Path("out/index.html").read_text()):

@@ -32,7 +32,7 @@ def draw_panels(comparison: Comparison, options: ReportOptions) -> Iterator[Draw
         ("curve", f"{what}, in its 95% interval.", _curve(comparison, options)),
         (
             "interval",
-            f"{what} at the end, in its 95% interval. Dots are runs.",
+            "The same at the end, with a dot for each run.",
             _intervals(comparison, options),
         ),
     ):
@@ -48,6 +48,7 @@ def _curve(comparison: Comparison, options: ReportOptions) -> Figure:
         if sample.band:
             draw_band(axes, sample.band, pen, wrapped(sample.group.label, width - 0.6))
     if options.target is not None and any(sample.first_steps for sample in comparison.samples):
+        axes.set_ylim(axes.get_ylim())  # a far target must not flatten the curves
         axes.axhline(options.target, color="0.4", ls=":", lw=0.8)
     axes.set_xlabel(_words(options.xlabel, "agent steps", width - 0.6))
     axes.set_ylabel(_words(options.ylabel, comparison.measure, height - _MARGIN_INCHES))

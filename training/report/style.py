@@ -75,7 +75,7 @@ def add_legend(figure: Figure, spare_lines: float = 1) -> Figure:
     if handles := {label: handle for handle, label in entries}:
         widest = max(len(line) for label in handles for line in label.split("\n"))
         columns = max(1, min(len(handles), int(LETTERS_PER_INCH * figure.get_figwidth()) // (7 + widest)))
-        lines = -(-len(handles) // columns) * max(label.count("\n") + 1 for label in handles)
+        lines = -(-sum(label.count("\n") + 1 for label in handles) // columns)
         figure.set_figheight(figure.get_figheight() + LINE_INCHES * max(0, lines - spare_lines))
         below: Any = "outside lower center"
         figure.legend(handles.values(), handles.keys(), loc=below, ncols=columns, frameon=False)
