@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import torch
 import rnd
 from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
 from tests.runs import rnd as command
+from training.commands.arguments import make_parser
 from training.runs.identity import default_folder
+from training.runs.status import Status
 from training.settings import PRESETS, Request
 from util.config.layers import ALIASES
 from util.config.schema import Config, key_of
@@ -23,6 +26,17 @@ def test_every_key_keeps_its_name_and_its_default():
     assert {key_of(name): value for name, value in Config()} == SURFACE["defaults"]
     assert ALIASES.items() >= SURFACE["aliases"].items()
     assert PRESETS.keys() >= {"montezuma", "paper", "montezuma-cpu", "vector", "minigrid"}
+
+
+def test_names_presets_bonuses_and_flags_stay(capsys):
+    assert all(name in rnd.__all__ and getattr(rnd, name) for name in SURFACE["names"])
+    assert PRESETS.keys() >= set(SURFACE["presets"])
+    assert [Config(bonus=name).bonus for name in SURFACE["bonuses"]] == SURFACE["bonuses"]
+    assert set(Status._fields) >= set(SURFACE["status"])
+    for name, flags in SURFACE["flags"].items():
+        with pytest.raises(SystemExit):
+            make_parser().parse_args([name, "--help"])
+        assert set(re.findall(r"(?m)^  (--[\w-]+)", capsys.readouterr().out)) >= set(flags)
 
 
 def test_the_same_settings_find_the_same_folder():
@@ -41,6 +55,9 @@ def test_a_preset_keeps_its_values_or_its_runs_would_start_again_in_other_folder
     ("function", "parameters"),
     [
         (rnd.train, ["config", "overrides"]),
+        (rnd.sweep, ["config", "out", "vary", "jobs", "index"]),
+        (rnd.evaluate, ["run_or_checkpoint", "best", "episodes", "frames", "seed", "env_name", "env_kwargs"]),
+        (rnd.report, ["runs", "out", "metric", "target", "baseline", "labels", "normalize", "title"]),
         (rnd.RNDBonus, ["observation_shape", "features", "discount", "scale_memory", "outputs"]),
         (rnd.load_policy, ["run_or_checkpoint", "best"]),
         (rnd.Bonus.rewards, ["self", "transitions"]),
@@ -72,6 +89,8 @@ def test_eval_and_report_keep_their_flags_and_fields_and_open_a_run_of_format_1(
     assert json.loads(command("eval", frozen, *flags).stdout).keys() >= set(SURFACE["eval"])
     assert command("report", frozen, "--out=out").returncode == 0
     assert Path("out/results.csv").read_text().startswith(",".join(SURFACE["results.csv"]))
+    for name, columns in SURFACE["report tables"].items():
+        assert Path("out", name).read_text().startswith(",".join(columns))
 
 
 @pytest.mark.parametrize("name", sorted(each.name for each in DATA.glob("format-1/*/")))

@@ -1,10 +1,14 @@
+import csv
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from docs import make_settings
-from tests.runs import ALGORITHMS, GAME, ROOT, lines, train, under
+from tests.runs import ALGORITHMS, GAME, ROOT, lines, rnd, train, under
 
 
 def page(name):
@@ -30,6 +34,24 @@ def test_the_stable_baselines_example_adds_a_bonus_and_loads_it_again():
     assert {episode["r"] for episode in example["model"].ep_info_buffer} == {-200}
     seen, bonus = torch.as_tensor(example["model"].rollout_buffer.observations), example["test_env"].bonus
     assert bonus({"vector": seen}).mean() < 0.3 * bonus({"vector": seen + 1}).mean()
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_three_files_to_a_figure_in_five_commands():
+    text = page("tutorial.md")
+    for content, name in re.findall(r"```\w+\n(# (\S+)\n.*?)```", text, re.DOTALL):
+        Path(name).write_text(content)
+    script = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    commands = [shlex.split(line) for line in script.splitlines()]
+    assert [words[0] for words in commands] == ["rnd"] * 5
+    for words in commands:
+        result = rnd(*words[1:])
+        assert (result.returncode, result.stderr) == (0, "")
+    assert re.search(r"```text\n(.*)", text)[1].split() == result.stdout.splitlines()[2].split()
+    ours, control = csv.DictReader(Path("paper/summary.csv").read_text().splitlines())
+    assert (ours["group"], ours["runs"], ours["reached"]) == ("PPO + counts", "5", "5")
+    assert float(ours["low"]) > float(control["high"])
+    assert Image.open("paper/Corridor-curve.png").size == Image.open(ROOT / "docs" / "tutorial.png").size
 
 
 def test_links_between_the_pages_lead_somewhere():

@@ -93,7 +93,7 @@ def test_a_sweep_goes_on_past_failed_runs_and_says_so():
     assert states() == ["finished", "failed", "failed"]
     for name, cause in (("Raises", "the toy broke"), ("Crashes", "killed by signal 9")):
         log = Path(f"out/EnvName=tests.toys@{name}-v0/console.log").read_text()
-        assert (cause in result.stderr, cause in log.splitlines()[-1]) == (True, True)
+        assert (cause in result.stderr, cause in log.partition("error: ")[2]) == (True, True)
     assert (summary()[0]["env_name"], summary()[0]["iqm"]) == (names[2], "3.0")
 
 

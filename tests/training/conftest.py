@@ -23,3 +23,9 @@ def _reuse_emulators(monkeypatch):
     monkeypatch.setattr(
         atari_env.AtariEnv, "close", lambda env: env.spec.has_positions and _spare.append(env.ale)
     )
+
+
+@pytest.fixture
+def _undrawn(monkeypatch):
+    """For tests of a report's tables: its figures take most of its time."""
+    monkeypatch.setattr("training.report.command._pictures", lambda *_: [])

@@ -21,10 +21,9 @@ from util.signals import StopFlag
 
 
 @pytest.fixture
-def report(monkeypatch, capsys):
+def report(monkeypatch, capsys, _undrawn):
     """`rnd report runs --out out` in this process, without the time of drawing. Returns status and errors."""
     monkeypatch.setattr(StopFlag, "listen", lambda _: None)
-    monkeypatch.setattr(command, "_pictures", lambda *_: [])
 
     def call(*flags, runs="runs"):
         return main(["report", str(runs), "--out", "out", *flags]), capsys.readouterr().err

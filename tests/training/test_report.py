@@ -178,6 +178,7 @@ def group_cells():
         ((2, 2, 3), [0.0, 0.92, 5], ["20", "", "0.9 ± 0.02"], "runs/2 went on further"),
     ],
 )
+@pytest.mark.usefixtures("_undrawn")
 def test_a_group_is_compared_at_equal_steps(capsys, budgets, third, cells, warning):
     for seed, scores in enumerate([[0.1, 0.88], [0.2, 0.9], third]):
         make_run(f"runs/{seed}", scores, Seed=seed, NumEpochs=budgets[seed], NumWorkers=1, RolloutSteps=10)
@@ -191,6 +192,7 @@ def test_a_group_is_compared_at_equal_steps(capsys, budgets, third, cells, warni
         assert (mean.get_label(), mean.get_ydata()[-1]) == ("Bonus: rnd (2 runs)", 0.89)
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_evaluations_are_compared_at_a_step_that_all_runs_have():
     for seed, means in enumerate([[1, 100], [3]]):
         lines = (
@@ -201,6 +203,7 @@ def test_evaluations_are_compared_at_a_step_that_all_runs_have():
     assert group_cells()[-1] == "2 ± 1.41"
 
 
+@pytest.mark.usefixtures("_undrawn")
 def test_a_branch_shows_its_parent_and_nothing_is_left_out_or_mislabeled_in_silence(capsys):
     parent = train(TOY, num_epochs=1, run_dir="runs/a")
     branch = train(TOY, num_epochs=2, state_dict=parent, learning_rate=0.5, run_dir="runs/b")

@@ -8,7 +8,6 @@ from tests.runs import DATA, TOY, contents, lines, newest, train
 from tests.training.test_report import make_run
 from training.commands.cli import main
 from training.runs.status import read_status
-from util.errors import RunFailed
 from util.files import locked
 from util.signals import StopFlag
 
@@ -61,7 +60,7 @@ def test_a_run_has_finished_only_once_its_last_update_is_saved():
 
 
 def test_a_failure_is_kept_until_the_next_start(status):
-    with pytest.raises(RunFailed):
+    with pytest.raises(ZeroDivisionError):
         train(TOY, env_name="tests.toys:Raises-v0")
     assert read_status(Path("run")).state == "failed"
     for shown in (status("run")[1], Path("run/console.log").read_text()):

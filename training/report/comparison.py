@@ -97,7 +97,7 @@ def _sample(group: Group, metric: Metric, target: float | None, is_logged: bool)
     sample = Sample(group, steps, [np.array(list(values.values()))], [curves])
     if target is not None:
         sample.first_steps = {
-            run: metric.first_step(run, target, group.compared[run]["update"]) for run in values
+            run: metric.first_step(run, target, group.lines(metric)[run]["update"]) for run in values
         }
     return sample
 

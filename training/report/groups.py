@@ -53,10 +53,13 @@ class Group:
         shared = set.intersection(*map(set, by_update.values())) if by_update else set()
         return {run: lines[max(shared)] for run, lines in by_update.items() if shared}
 
+    def lines(self, metric: Metric) -> dict[RunRecord, Line]:
+        return self.evaluated if metric.is_evaluated else self.compared
+
     def values(self, metric: Metric) -> dict[RunRecord, float]:
         """Of the compared runs that have the metric."""
-        lines = self.evaluated if metric.is_evaluated else self.compared
-        return {run: value for run, line in lines.items() if (value := metric.value(line)) is not None}
+        values = {run: metric.value(line) for run, line in self.lines(metric).items()}
+        return {run: value for run, value in values.items() if value is not None}
 
     def caveats(self) -> Iterator[str]:
         """Whatever would make a reader misjudge its figures."""

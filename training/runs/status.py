@@ -163,5 +163,5 @@ def describe(statuses: Sequence[Status]) -> str:
 
 
 def gist(error: str) -> str:
-    """The last line, which in a traceback names the exception."""
-    return error.strip().rpartition("\n")[2]
+    """On one line, and of a traceback only what follows its last frame."""
+    return " ".join(re.split(r'(?m)^  File ".*\n(?: .*\n)*', error)[-1].split())[:300]

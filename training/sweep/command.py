@@ -32,7 +32,9 @@ def sweep(
 ) -> list[Path]:
     """Returns the run folders, or raises RunFailed once the other runs and the report are done."""
     if index is not None and index not in range(len(runs)):
-        raise BadInput(f"--index must be from 0 to {len(runs) - 1}, as there are {len(runs)} combinations")
+        raise BadInput(
+            f"--index must be a number from 0 to {len(runs) - 1}, the last combination, not {index!r}"
+        )
     require_writable(out, "--out")
     if is_run_folder(out):
         raise BadInput(f"--out {out} is a run folder. A sweep needs a folder for its runs")
