@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import rnd
@@ -28,18 +29,21 @@ from tests.runs import (
 from tests.runs import rnd as command
 from tests.toys import Counter
 from training.runs.status import read_status
+from util.files import locked
 
 SHARED = {name: value for name, value in TOY.items() if name not in ("run_dir", "env_name")}
 SHARED |= {"in_process": True}
-# It is slow until the file `go` exists, so that a test can catch its runs midway.
+# Until the file `go` exists it is slow, so that a test can catch its runs midway, and starts processes.
 GATED = """
-import pathlib, time
+import pathlib, subprocess, time
 from tests.toys import Wanderer
 
 class Gated(Wanderer):
     def step(self, action):
         if not pathlib.Path("go").exists():
             time.sleep(0.05)
+            if self.steps_ever == 12:
+                pathlib.Path("stray").write_text(str(subprocess.Popen(["sleep", "100"]).pid))
         return super().step(action)
 """
 
@@ -64,8 +68,10 @@ def test_a_sweep_that_is_killed_or_interrupted_is_finished_by_the_same_command()
     with started(arguments) as process:
         wait_for(lambda: len(lines(first)) > 1)
         assert states() == ["running"]
+        stray = psutil.Process(int(Path("stray").read_text()))
         process.kill()
         wait_for(lambda: read_status(first).state == "stopped")
+        stray.wait(20)
     assert "Saved after update" in (first / "console.log").read_text()
     saved = len(lines(first))
     with started(arguments) as process:
@@ -76,6 +82,8 @@ def test_a_sweep_that_is_killed_or_interrupted_is_finished_by_the_same_command()
 
     Path("go").touch()
     with started(arguments) as process:
+        with locked(first / ".lock", "the run"):
+            wait_for(lambda: "Seed=1 finished" in output())
         assert process.wait(120) == 0, output()
     assert states() == ["finished", "finished"]
     assert (first / "console.log").read_text().count("Resuming after update") == 2
@@ -117,7 +125,7 @@ def test_one_combination_is_trained_evaluated_and_reported_from_python():
     assert [path.name for path in Path("out").iterdir()] == [folder.name]
     assert (folder.name.endswith(",Seed=1"), updates(folder)) == (True, [1, 2, 3, 4])
     assert rnd.evaluate(folder, episodes=2, env_kwargs={"length": 7}, device="cpu")["scores"] == [7, 7]
-    paper = rnd.report("out", "paper", metric="length", target=5, labels={"Bonus=rnd": "RND"}, size=(3, 2))
+    paper = rnd.report([folder], "paper", metric="length", target=5, labels={"Bonus=rnd": "RND"}, size=(3, 2))
     assert summary(paper)[0].items() >= {"group": "RND", "iqm": "5.0", "steps_to_target": "24"}.items()
     with pytest.raises(ValueError, match="size cannot be"):
         rnd.report("out", "paper", size=(3,))

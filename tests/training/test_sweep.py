@@ -103,6 +103,12 @@ def test_the_run_folders_say_what_is_left_and_other_settings_are_refused(sweep):
     assert contents("out") == before
 
 
+def test_branches_of_a_checkpoint_are_checked_as_rnd_train_checks_them(sweep):
+    parent = train(TOY, num_epochs=1)
+    assert "would train nothing" in sweep("--vary", "IntCoeff=2,3", state_dict=parent, num_epochs=1)[2]
+    assert "2 to train" in sweep("--vary", "IntCoeff=2,3", state_dict=parent, num_epochs=2)[1]
+
+
 def test_no_more_runs_train_at_once_than_fit_the_memory(sweep, monkeypatch):
     monkeypatch.setenv("RND_CORES", "8")
     monkeypatch.setattr("training.runs.supervisor.estimate_ram", lambda *_: 10**6)
