@@ -34,9 +34,7 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYTHONHASHSEED", "0")  # for the children: an environment may iterate over a set
     arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments == [
-        "launched"
-    ]:  # the other end of rnd/launcher.py, which the parser must not offer to users
+    if arguments == ["launched"]:  # the other end of rnd/launcher.py, which the parser must not offer
         call = launched.Call(stop)
         return _status(lambda: call.answer(result=_answer(call, stop)), stop, call.answer)
     return _status(lambda: _run(arguments, default_config, stop), stop)
