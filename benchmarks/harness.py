@@ -54,10 +54,13 @@ def train(folder: Path, settings: Settings, watch: Callable[[psutil.Popen], None
     _follow(start(folder, settings), output_path(folder), watch)
 
 
-def sweep(runs: Mapping[Path, Settings], jobs: int | None = None) -> None:
+def sweep(
+    runs: Mapping[Path, Settings], jobs: int | None = None, until: Callable[[Path], bool] | None = None
+) -> None:
     """Train or resume these runs as `rnd sweep` does, though they need not form a grid.
 
-    A sweep's runs have one rank, so those with "ranks" follow, one at a time.
+    A run stops early once its folder satisfies `until`. A sweep's runs have one rank, so those with "ranks"
+    follow, one at a time and to their end.
     """
     from training.settings import Request, read_settings  # late: most benchmarks stay free of torch
     from training.sweep.command import prepare, require_finished
@@ -72,7 +75,7 @@ def sweep(runs: Mapping[Path, Settings], jobs: int | None = None) -> None:
     if requests:
         stop = StopFlag()
         stop.listen()
-        require_finished(run_jobs(*prepare(requests, jobs), stop))
+        require_finished(run_jobs(*prepare(requests, jobs), stop, until))
     for folder in (folder for folder in runs if folder not in requests):
         train(folder, runs[folder])
 

@@ -133,10 +133,16 @@ def test_one_combination_is_trained_evaluated_and_reported_from_python():
         rnd.sweep(SHARED, out="out", vary={"bonus": "rnd"})
 
 
-def test_a_benchmark_sweeps_its_runs_and_draws_the_curves_that_it_kept():
-    runs = {Path("work/a"): SHARED | {"env_name": "tests.toys:Counter-v0", "preset": "minigrid"}}
-    script = f"from pathlib import *; from benchmarks import harness; harness.sweep({runs!r})"
+def test_a_benchmark_sweeps_until_its_runs_are_done_and_draws_the_curves_that_it_kept():
+    settings = SHARED | {"env_name": "tests.toys:Counter-v0", "preset": "minigrid", "num_epochs": 10**6}
+    script = f"""
+import pathlib
+from benchmarks import harness
+for _ in range(2):
+    harness.sweep({{pathlib.Path("work/a"): {settings}}}, until=lambda folder: len(harness.read(folder)) > 2)
+"""
     subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT, check=True)
+    assert Path("work/a/console.log").read_text().count("Saved after update") == 1
     episodes = harness.read(Path("work/a"), "episodes.jsonl")
     curve = curves.trailing_mean(episodes, lambda episode: episode["score"], 2)
     curves.write(Path("kept.csv"), {("task", "arm, 1"): {7: curve}})

@@ -91,7 +91,7 @@ def test_the_aliases_mean_their_settings():
         ("LearningRate: 0,0001", "LearningRate cannot be 0,0001: write a number with a decimal point"),
         ("LearningRate: nan", "finite number"),
         ("ImageHeight: 35", "at least 36"),
-        ("Bonus: curiosity", "expected rnd, none or module:Class"),
+        ("Bonus: curiosity", "expected rnd, .*none or module:Class"),
         ("Encoder: mine.py:Mine", "without the .py"),
         ("BonusOptions: {size:9}", "a space after the colon"),
         ("BonusOptions: [1, 2]", "expected a mapping"),

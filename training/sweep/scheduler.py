@@ -7,7 +7,7 @@ several may work on the same runs, each taking those that no other has claimed.
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from util.run_folder import CLAIM, CONSOLE, FAILURE, LOCK
 from util.signals import STOP_SIGNALS, StopFlag
 
 _POLL_SECONDS = 0.5
+Until = Callable[[Path], bool]
 
 
 class _Started(NamedTuple):
@@ -34,9 +35,14 @@ class _Started(NamedTuple):
     call: Call
 
 
-def run_jobs(jobs: Sequence[Job], slots: Sequence[Slot], stop: StopFlag) -> dict[Path, State]:
-    """Returns how each run ended. On a stop request, all save, and then it raises Stopped."""
-    scheduler = _Scheduler(jobs, slots)
+def run_jobs(
+    jobs: Sequence[Job], slots: Sequence[Slot], stop: StopFlag, until: Until | None = None
+) -> dict[Path, State]:
+    """Returns how each run ended. On a stop request, all save, and then it raises Stopped.
+
+    A run whose folder satisfies `until` is saved and stopped short of its budget, and counts as finished.
+    """
+    scheduler = _Scheduler(jobs, slots, until or (lambda _: False))
     with stop.deferring(), Display("sweep", scheduler.steps, scheduler.budget) as display:
         try:
             while (scheduler.waiting or scheduler.started) and not stop.signal_number:
@@ -54,9 +60,9 @@ def run_jobs(jobs: Sequence[Job], slots: Sequence[Slot], stop: StopFlag) -> dict
 
 
 class _Scheduler:
-    def __init__(self, jobs: Sequence[Job], slots: Sequence[Slot]) -> None:
-        self._free = list(slots)
-        self.ended: dict[Path, State] = {job.folder: "finished" for job in jobs if job.is_finished}
+    def __init__(self, jobs: Sequence[Job], slots: Sequence[Slot], until: Until) -> None:
+        self._free, self._until = list(slots), until
+        self.ended: dict[Path, State] = {job.folder: "finished" for job in jobs if self._is_done(job)}
         self.waiting = {job.folder: job for job in jobs if job.folder not in self.ended}
         self.started: dict[Path, _Started] = {}
         self._elsewhere: set[Path] = set()
@@ -86,7 +92,7 @@ class _Scheduler:
                 self._made[folder] = last_line(folder)["agent_steps"]
                 continue
             del self.waiting[folder]
-            if job.is_finished:  # by that other process
+            if self._is_done(job):  # by that other process
                 claim.release()
                 self._end(folder, "finished")
             else:
@@ -97,13 +103,15 @@ class _Scheduler:
         """Take note of the runs' progress, and of those that have ended."""
         for folder, (job, slot, claim, call) in list(self.started.items()):
             if (status := call.process.poll()) is None:
-                self._made[folder] = last_line(folder)["agent_steps"]
+                before, self._made[folder] = self._made[folder], last_line(folder)["agent_steps"]
+                if self._made[folder] > before and self._until(folder):
+                    call.hang_up()
                 continue
             error = call.outcome().get("error", "")
             if status == 2 and is_locked(folder / LOCK):  # a `rnd train` was quicker
                 self.waiting[folder] = job
             elif status - 128 in STOP_SIGNALS or -status in STOP_SIGNALS:
-                self._end(folder, "finished" if job.is_finished else "stopped")
+                self._end(folder, "finished" if self._is_done(job) else "stopped")
             else:
                 if status and not read_failure(folder):  # it was killed, or had not opened the folder
                     record_failure(folder, error)
@@ -118,6 +126,9 @@ class _Scheduler:
         for started in self.started.values():
             started.call.process.wait()
         self.collect()
+
+    def _is_done(self, job: Job) -> bool:
+        return job.is_finished or self._until(job.folder)
 
     def _end(self, folder: Path, state: State) -> None:
         line = last_line(folder)
