@@ -119,9 +119,23 @@ def test_stable_baselines_learns_from_the_sum(algorithm, task, options):
 
 @pytest.mark.parametrize("bonus", BONUSES)
 def test_every_bonus_trains_on_a_dictionary_with_images(bonus):
-    env = rnd.BonusWrapper(SyncVectorEnv([Everything] * 2), bonus, bonus_size=8)
+    env = rnd.BonusWrapper(SyncVectorEnv([Everything] * 2), bonus, int_coeff=0.1, bonus_size=8)
     assert play(env, 5).mean() == pytest.approx(0.1, rel=0.9)
     assert bool(env.losses) == (bonus != "count")
+
+
+def test_the_paid_reward_keeps_its_size_when_the_raw_one_falls(monkeypatch):
+    monkeypatch.setattr(online_bonus, "SCALE_WINDOW", 4)
+    raws = iter([1e6, 1e6, 1, 1, 3])
+    monkeypatch.setattr(Recorder, "rewards", lambda _, steps: torch.full(steps.shape, float(next(raws))))
+    assert play(wanderers(Recorder, int_coeff=2), 5)[:, 0] == pytest.approx([2, 2, 4e-6, 2, 3], rel=1e-3)
+
+
+def test_loading_leaves_the_episodes_in_progress_alone():
+    play(other := wanderers("count"), 5)
+    play(env := wanderers("count"), 1)
+    env.load_state_dict(other.state_dict())
+    assert env.bonus.lengths.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("bonus", BONUSES)
@@ -159,6 +173,8 @@ def test_another_bonuss_file_is_refused_and_changes_nothing():
     ("make", "message"),
     [
         (lambda: rnd.BonusWrapper(Counter()), "needs a vector environment, not Counter"),
+        (lambda: wanderers("count").load(__file__), "wrapper.py is not from a BonusWrapper"),
+        (lambda: rnd.BonusWrapper(started(), bonus_size=0), "bonus_size must be a whole number from 4"),
         (lambda: wanderers("rdn"), "expected rnd, snd, noveld"),
         (lambda: wanderers(rnd.RNDBonus((2,))), "not an instance"),
         (lambda: wanderers("count", bonus_options={"window": 0}), "window must be a whole number"),

@@ -19,12 +19,12 @@ from rnd.rollout import Steps
 from util.checkpoints import copy_to_host
 from util.seeds import derive_seed
 
-TRAIN_EVERY, BATCH_SIZE, SCALE_HORIZON = 512, 64, 4096  # transitions
+TRAIN_EVERY, BATCH_SIZE, SCALE_WINDOW = 512, 64, 2048  # transitions
 REWARD_LIMIT = 20.0  # times the mean
 
 
 class OnlineBonus:
-    """Its rewards are divided by the running mean of their size, so they are about 1 from the first step.
+    """Its rewards are divided by the mean size of the latest ones, so they are about 1 from the first step.
 
     The deviation of a return, which our learners divide by, is near 0 at first, and a replay buffer would
     keep the huge rewards that follow from that.
@@ -34,14 +34,14 @@ class OnlineBonus:
         self.bonus, self._seed, self._executor = bonus.to(device), seed, Executor(device, microbatch_size=256)
         trained = [parameter for parameter in bonus.parameters() if parameter.requires_grad]
         self._optimizer = torch.optim.Adam([{"params": trained}], learning_rate)
-        self._counts = {"transitions": 0, "mean_size": 0.0}
+        self._seen, self._sizes = 0, torch.zeros(0)  # the transitions so far, and the latest rewards' sizes
         self._untrained: list[dict[str, Any]] = []  # the fields of Steps
         self.losses: dict[str, float] = {}
 
     def rewards(self, step: Steps, frozen: bool) -> Tensor:
         """[N], for one step of each environment. Where the next age is 0, it was a reset and pays nothing."""
-        real, counts = step.ages[1] > 0, self._counts
-        with seeded(derive_seed(self._seed, "bonus", int(counts["transitions"]))):
+        real = step.ages[1] > 0
+        with seeded(derive_seed(self._seed, "bonus", self._seen)):
             if not frozen and real.any():
                 self.bonus.update_statistics({name: part[1, real] for name, part in step.frames.items()})
             with self._restoring(frozen):
@@ -49,25 +49,26 @@ class OnlineBonus:
             if not raw.isfinite().all():
                 raise ValueError(f"{type(self.bonus).__name__} gave a reward of NaN or infinity")
             if not frozen and (count := int(real.sum())):
-                counts["transitions"] += count
-                weight = min(1.0, count / min(counts["transitions"], SCALE_HORIZON))
-                counts["mean_size"] += weight * (raw.abs().sum().item() / count - counts["mean_size"])
+                self._seen += count
+                self._sizes = torch.cat([self._sizes, raw[real].abs()])[-max(count, SCALE_WINDOW) :]
                 self._learn(_columns(step, real))
-        return (raw / (counts["mean_size"] or 1.0)).clamp(-REWARD_LIMIT, REWARD_LIMIT)
+        return (raw / (self._sizes.mean() if self._sizes.any() else 1)).clamp(-REWARD_LIMIT, REWARD_LIMIT)
 
     def state_dict(self) -> dict[str, Any]:
+        """Without what belongs to the episodes in progress, since the environments are not saved."""
         moments = self._optimizer.state_dict()["state"]
-        weights = dict(self.bonus.state_dict())
-        return copy_to_host(
-            {"bonus": weights, "optimizer": moments, "counts": self._counts, "untrained": self._untrained}
-        )
+        episodic = environment_keys(self.bonus)
+        weights = {key: value for key, value in self.bonus.state_dict().items() if key not in episodic}
+        progress = self._seen, self._sizes, self._untrained
+        return copy_to_host({"bonus": weights, "optimizer": moments, "progress": progress})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state = copy_to_host(state)
-        copy.deepcopy(self.bonus).load_state_dict(state["bonus"])  # a misfit must change nothing
-        self.bonus.load_state_dict(state["bonus"])
+        state, own = copy_to_host(state), self.bonus.state_dict()
+        weights = state["bonus"] | {key: own[key] for key in environment_keys(self.bonus)}
+        copy.deepcopy(self.bonus).load_state_dict(weights)  # a misfit must change nothing
+        self.bonus.load_state_dict(weights)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
-        self._counts, self._untrained = state["counts"], state["untrained"]
+        self._seen, self._sizes, self._untrained = state["progress"]
 
     def _learn(self, step: Steps) -> None:
         """Make one pass over each TRAIN_EVERY transitions, in random order."""

@@ -19,6 +19,7 @@ from environments.gym_env import Codec
 from rnd.bonus import Bonus
 from rnd.imports import ROOT, generic_names_from
 from rnd.rollout import Steps
+from rnd.spec import check_option
 from training.extensions import blaming, bonus_class, public_spec
 from training.wrapper.online_bonus import OnlineBonus, seeded
 from util.config.schema import Config
@@ -72,6 +73,7 @@ class BonusWrapper:
         self.int_coeff, self.frozen, envs = int_coeff, frozen, env.num_envs
         observations, actions = self._attach(env)
         self._batched = [vector.utils.batch_space(space, envs) for space in (observations, actions)]
+        check_option("bonus_size", bonus_size, 4, 4096)
         config = Config(frame_stack=1, bonus_size=bonus_size)
         with _as_value_error():
             spaces: Any = SimpleNamespace(observation_space=observations, action_space=actions)
@@ -99,20 +101,17 @@ class BonusWrapper:
         return self._online.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        try:
+        with _blaming_the_state("the state"):
             self._online.load_state_dict(state)
-        except (RuntimeError, KeyError) as error:
-            cause = " ".join(str(error).split())
-            raise ValueError(
-                f"it is not from a BonusWrapper with this bonus, options and spaces: {cause:.300}"
-            ) from error
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path).expanduser(), partial(torch.save, self.state_dict()))
+        with _as_value_error():
+            write_atomically(Path(path).expanduser(), partial(torch.save, self.state_dict()))
 
     def load(self, path: str | os.PathLike[str]) -> Self:
         """Take the state that `save` wrote. The number of environments may differ."""
-        self.load_state_dict(torch.load(Path(path).expanduser(), weights_only=True))
+        with Path(path).expanduser().open("rb") as file, _blaming_the_state(str(path)):
+            self._online.load_state_dict(torch.load(file, weights_only=True))
         return self
 
     def _attach(self, env: Any) -> tuple[Space, Space]:
@@ -198,6 +197,17 @@ class GymnasiumBonusWrapper(BonusWrapper, vector.VectorWrapper):
                 info = info | {name: values * mask for name, values in columns.items()}
                 info |= {f"_{name}": mask for name in columns}
         return observations, rewards, terminated, truncated, info
+
+
+@contextmanager
+def _blaming_the_state(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a foreign file fails in many ways
+        cause = " ".join(str(error).split())
+        raise ValueError(
+            f"{name} is not from a BonusWrapper with this bonus, options and spaces: {cause:.300}"
+        ) from error
 
 
 @contextmanager
