@@ -31,7 +31,8 @@ class OnlineBonus:
     """
 
     def __init__(self, bonus: Bonus, learning_rate: float, device: torch.device, seed: int) -> None:
-        self.bonus, self._seed, self._executor = bonus.to(device), seed, Executor(device, microbatch_size=256)
+        self.bonus, self._seed = bonus.to(device), seed
+        self._executor = Executor(device, microbatch_size=256, upload=lambda tensor: tensor.to(device))
         trained = [parameter for parameter in bonus.parameters() if parameter.requires_grad]
         self._optimizer = torch.optim.Adam([{"params": trained}], learning_rate)
         self._seen, self._sizes = 0, torch.zeros(0)  # the transitions so far, and the latest rewards' sizes
