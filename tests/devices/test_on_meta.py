@@ -1,0 +1,116 @@
+"""The CUDA path without a GPU. Whole runs train on torch's `meta` device, which has shapes and no values."""
+
+import sys
+
+import pytest
+import torch
+from gymnasium.vector import SyncVectorEnv
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import rnd
+from tests.runs import GAME, train, under
+from tests.toys import Everything
+from training.extensions import BONUSES
+from training.wrapper import online_bonus
+from util import placement
+from util.devices import Device
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+aten = torch.ops.aten
+_TAKE_HOST_TENSORS = (aten.copy_.default, aten.index.Tensor, aten.index_put_.default)
+EVERYTHING = GAME | {"env_name": "tests.toys:Everything-v0", "optim_device": "cuda"}
+
+
+class AsOnAGpu(TorchDispatchMode):
+    """Refuses mixed devices as CUDA does, and counts the read-backs, which all give zeros."""
+
+    read_backs = 0
+
+    def __torch_dispatch__(self, operation, types, arguments, options=None):
+        options = options or {}
+        tensors = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
+        if not any(each.is_meta for each in tensors):
+            return operation(*arguments, **options)
+        if operation is aten._local_scalar_dense.default:
+            return self._read(tensors[0]).item()
+        if operation is aten._to_copy.default and options.get("device") == torch.device("cpu"):
+            return self._read(tensors[0]).to(options.get("dtype") or tensors[0].dtype)
+        if operation is aten.copy_.default and tensors[0].is_cpu:
+            return tensors[0].copy_(self._read(tensors[1]))
+        on_host = [each for each in tensors if each.is_cpu and each.dim()]
+        assert not on_host or (operation in _TAKE_HOST_TENSORS and tensors[0].is_meta), (
+            f"{operation} mixes devices"
+        )
+        return operation(*arguments, **options)
+
+    def _read(self, tensor):
+        self.read_backs += 1
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+
+
+@pytest.fixture(autouse=True)
+def _meta_for_cuda(monkeypatch):
+    set_up = Device.__init__
+
+    def set_up_meta(device, name, *arguments, **options):
+        set_up(device, "cpu", *arguments, **options)
+        if name != "cpu":
+            device.torch, device.is_cpu, device._staging = torch.device("meta"), False, {}
+
+    monkeypatch.setattr(Device, "__init__", set_up_meta)
+    monkeypatch.setattr(placement, "find_device", lambda device, *_: "cpu" if device == "cpu" else "cuda:0")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
+
+
+def read_backs(settings, **changes):
+    with AsOnAGpu() as mode:
+        train(settings, **changes)
+    return mode.read_backs
+
+
+def test_the_mode_notices_mixed_devices():
+    with AsOnAGpu(), pytest.raises(AssertionError, match="mixes devices"):
+        torch.cat([torch.ones(2), torch.ones(2, device="meta")])
+
+
+@pytest.mark.parametrize("bonus", BONUSES)
+def test_no_minibatch_of_ppo_reads_back(bonus):
+    few, many = (
+        read_backs(EVERYTHING, bonus=bonus, num_epochs=1, ppo_passes=passes, run_dir=str(passes))
+        for passes in (1, 2)
+    )
+    assert few == many > 0
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "changes", "expected"),
+    [
+        # Every update reads the bonus, its metrics and the new weights.
+        ("ppo", {"run_device": "cuda"}, 3 + 9 + 1),  # the actor: each state, and the time limit's
+        ("ppo", {"recurrent": True, "policy_lag": 1, "env_name": "Pendulum-v1"}, 3 + 1),  # the correction
+        ("a2c", {"env_name": "CartPole-v1", "bonus": "noveld"}, 3 + 2),  # cells and episode starts
+        ("dqn", {"env_name": "CartPole-v1", "run_device": "cuda"}, 3 + 10 + 5 * 2),  # 2 a gradient step
+        ("r2d2", {"env_name": "CartPole-v1"}, 3 + 3 * 2),
+    ],
+)
+def test_an_updates_read_backs(algorithm, changes, expected):
+    settings = under(algorithm, EVERYTHING, **changes)
+    short, longer = (read_backs(settings, num_epochs=count, run_dir=str(count)) for count in (3, 4))
+    assert longer - short == expected
+
+
+def test_the_workers_of_a3c_mix_no_devices():
+    assert read_backs(under("a3c", EVERYTHING, env_name="CartPole-v1", bonus="e3b", num_epochs=1))
+
+
+@pytest.mark.parametrize("bonus", BONUSES)
+def test_the_wrapper_mixes_no_devices(monkeypatch, bonus):
+    monkeypatch.setattr(online_bonus, "TRAIN_EVERY", 2)
+    monkeypatch.setattr(online_bonus, "BATCH_SIZE", 2)
+    with AsOnAGpu():
+        env = rnd.BonusWrapper(SyncVectorEnv([Everything] * 2), bonus, bonus_size=8, device="meta")
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+    assert bool(env.losses) == (bonus != "count")
