@@ -36,9 +36,9 @@ class Placement:
 def place(
     config: Config, sees_images: bool, rank: Rank, many_actors: bool = False, process_per_env: bool = False
 ) -> Placement:
-    """With `many_actors`, auto acts on the CPU: each environment process would open a context on a GPU."""
-    learner = _resolve(config, "optim_device", rank)
-    actor = "cpu" if many_actors and config.run_device == "auto" else _resolve(config, "run_device", rank)
+    """Where each environment process acts or learns, auto is the CPU: each would open a GPU's context."""
+    learner = _resolve(config, "optim_device", rank, in_many=process_per_env and not config.use_tpu)
+    actor = _resolve(config, "run_device", rank, in_many=many_actors or process_per_env)
     if "auto" in (config.optim_device, config.run_device) and not config.use_tpu:
         warn_of_unusable_gpu()
     if rank.count > 1 and "xla" in (learner, actor):
@@ -77,8 +77,10 @@ def in_turn(device: str, asked: str, index: int) -> str:
     return f"cuda:{index % torch.cuda.device_count()}" if ":" in device and ":" not in asked else device
 
 
-def _resolve(config: Config, name: str, rank: Rank) -> str:
+def _resolve(config: Config, name: str, rank: Rank, in_many: bool) -> str:
     device: str = getattr(config, name)
+    if device == "auto" and in_many:
+        return "cpu"
     place, instead = ("TPU", "auto") if config.use_tpu else ("CPU", "cpu")
     remedy = f"To run on the {place}, add --optim-device {instead} --run-device {instead}"
     device = "xla" if device == "auto" and config.use_tpu else device

@@ -62,6 +62,14 @@ def test_the_actors_of_r2d2_leave_the_gpus_alone_unless_asked(capsys):
     assert place(Config(run_device="cuda"), True, Rank(), many_actors=True).actor == "cuda:0"
 
 
+@pytest.mark.usefixtures("two_gpus")
+def test_the_workers_of_a3c_leave_the_gpus_alone_unless_asked():
+    by_default, asked = (
+        place(Config(optim_device=device), True, Rank(), process_per_env=True) for device in ("auto", "cuda")
+    )
+    assert (by_default.learner, by_default.actor, asked.learner) == ("cpu", "cpu", "cuda:0")
+
+
 def test_a_stop_signal_is_still_handled_after_xla_has_taken_it(monkeypatch):
     def open_as_libtpu_does(*_):
         ctypes.CDLL(None).signal(signal.SIGTERM, ctypes.c_void_p(signal.SIG_IGN))
@@ -80,7 +88,7 @@ def test_a_stop_signal_is_still_handled_after_xla_has_taken_it(monkeypatch):
 
 @pytest.mark.usefixtures("two_gpus")
 def test_workers_take_the_gpus_in_turn_unless_one_is_named():
-    assert [in_turn("cuda:0", "auto", index) for index in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [in_turn("cuda:0", "cuda", index) for index in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert [in_turn("cuda:1", "cuda:1", 2), in_turn("cpu", "auto", 1)] == ["cuda:1", "cpu"]
 
 
