@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# TORCH: pip's arguments for another build of torch, which then stays in the venv.
+OTHER_TORCH := $(VENV)/.torch-$(firstword $(shell echo '$(TORCH)' | cksum))
+
 XLA_VENV ?= .venv-xla
 TESTS_AT_ONCE ?= logical
 SIDE_BY_SIDE ?= --numprocesses $(TESTS_AT_ONCE) --maxprocesses 4 --dist worksteal
 
 .PHONY: train test test-all test-xla lint bench bench-accelerator
 
-train: $(VENV)/.installed
+train: $(VENV)/.installed $(if $(TORCH),$(OTHER_TORCH))
 	$(BIN)/python montezuma_train.py $(ARGS)
 
 test: $(VENV)/.installed-dev
@@ -39,6 +42,11 @@ lint: $(VENV)/.installed-dev
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -c constraints.txt -e .
+	touch $@
+
+$(OTHER_TORCH): $(VENV)/.installed
+	rm -f $(VENV)/.torch-*
+	$(BIN)/python -m pip install --force-reinstall $(TORCH)
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

@@ -149,6 +149,16 @@ def family(process: psutil.Process) -> list[psutil.Process]:
     return [process, *process.children(recursive=True)]
 
 
+def kill_family(process: psutil.Process) -> None:
+    """Those in sessions of their own too."""
+    with suppress(psutil.NoSuchProcess):
+        members = family(process)
+        for member in members:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        psutil.wait_procs(members, timeout=10)
+
+
 def pss_bytes(process: psutil.Process) -> int:
     """The memory of a process and its children, with shared pages counted once."""
     return sum(member.memory_full_info().pss for member in family(process))
