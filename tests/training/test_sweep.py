@@ -1,10 +1,14 @@
 """A sweep up to its first run: the combinations, their checks, and the shares of the machine."""
 
+import shutil
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from tests.runs import TOY, contents, flags, train
+from tests.toys import Counter
+from tests.training.test_report import make_run
 from training.commands.cli import main
 from training.sweep import checks
 from training.sweep.grid import combinations, read_axis
@@ -61,6 +65,9 @@ def test_any_text_gets_a_short_folder_of_its_own():
     [
         (["--vary", "Seed"], "like Seed=0,1,2"),
         (["--vary", "Seed="], "no values"),
+        (["--vary", "Seed=0,1", "Bonus=rnd,none"], "a --vary of its own"),
+        (["--vary", "Seed=0,", "1"], "1 belongs to no flag"),
+        (["--vary", "Seed=0,1", "mine.yaml"], "did you mean --config mine.yaml?"),
         (["--vary", "Seed=0,,1"], "one comma between them"),
         (["--vary", "Seed=0]#,1"], "one comma between them"),
         (["--vary", "Sead=0,1"], "not a setting"),
@@ -103,6 +110,37 @@ def test_the_run_folders_say_what_is_left_and_other_settings_are_refused(sweep):
     assert contents("out") == before
 
 
+def test_a_finished_run_whose_environment_was_registered_anew_is_refused(sweep, monkeypatch):
+    def register(length):
+        spec = gymnasium.envs.registration.EnvSpec("Edited-v0", Counter, kwargs={"length": length})
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+
+    settings = {"env_name": "tests.toys:Edited-v0", "num_epochs": 1}
+    register(3)
+    folder = train(SHARED, run_dir="out/Seed=0", **settings)
+    assert "1 to train, 1 finished" in sweep("--vary", "Seed=0,1", **settings)[1]
+    register(5)
+    status, _, errors = sweep("--vary", "Seed=0,1", **settings)
+    assert (status, "length is 3 there and 5 here" in errors) == (2, True)
+    shutil.rmtree(folder / "checkpoints")
+    assert "1 to train, 1 finished" in sweep("--vary", "Seed=0,1", **settings)[1]
+
+
+def test_a_setting_without_effect_is_noted_once(sweep):
+    assert sweep("--vary", "FrameSkip=2,8")[1].count("note: FrameSkip has no effect") == 1
+
+
+def test_a_report_that_cannot_be_written_does_not_hide_how_the_runs_ended(capsys, monkeypatch):
+    monkeypatch.setattr(StopFlag, "listen", lambda _: None)
+    train(SHARED, num_epochs=1, run_dir="out/Seed=0")
+    (make_run("out/other") / "metrics.jsonl").write_text("not\nours\n")
+    arguments = ["sweep", "--out", "out", "--vary", "Seed=0", *flags(SHARED, num_epochs=1)]
+    for state, ending in (("finished", "all runs have finished"), ("failed", "finish: Seed=0 failed")):
+        monkeypatch.setattr("training.sweep.command.run_jobs", lambda *_, s=state: {Path("out/Seed=0"): s})
+        status, errors = main(arguments), capsys.readouterr().err
+        assert (status, "other/metrics.jsonl, line 1" in errors, ending in errors) == (1, True, True)
+
+
 def test_branches_of_a_checkpoint_are_checked_as_rnd_train_checks_them(sweep):
     parent = train(TOY, num_epochs=1)
     assert "would train nothing" in sweep("--vary", "IntCoeff=2,3", state_dict=parent, num_epochs=1)[2]
@@ -113,7 +151,7 @@ def test_no_more_runs_train_at_once_than_fit_the_memory(sweep, monkeypatch):
     monkeypatch.setenv("RND_CORES", "8")
     monkeypatch.setattr("training.runs.supervisor.estimate_ram", lambda *_: 10**6)
     monkeypatch.setattr(checks, "available_bytes", lambda: 25 * 10**5)
-    assert "2 at a time" in sweep("--vary", "Seed=0,1,2,3")[1]
+    assert "2 at a time, each with 4 cores" in sweep("--vary", "Seed=0,1,2,3")[1]
     assert "Lower --jobs to 2" in sweep("--vary", "Seed=0,1,2,3", "--jobs", "3")[2]
 
 

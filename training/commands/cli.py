@@ -47,6 +47,11 @@ def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) 
     if options.command == "train":
         _train(lambda: Request.read(*_layers(options, unknown, default_config)), stop)
     elif options.command == "sweep":
+        if unknown and not unknown[0].startswith("-") and not unknown[0].lower().endswith((".yaml", ".yml")):
+            raise BadInput(
+                f"{unknown[0]:.80} belongs to no flag. Give each setting a --vary of its own, with no space "
+                "in its values: --vary Seed=0,1,2 --vary Bonus=rnd,none"
+            )
         layers, axes = _layers(options, unknown), [grid.read_axis(text) for text in options.vary]
         runs = grid.combinations(*layers, axes, options.out)
         from training.sweep.command import sweep

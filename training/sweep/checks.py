@@ -12,12 +12,15 @@ from typing import NamedTuple
 import torch
 
 from environments.contract import EnvSpec
+from training.idle_settings import remark_on_idle_settings
+from training.pool import probe_environment
 from training.runs.folder import check_folder
 from training.runs.identity import differences
 from training.runs.source import resolve
 from training.runs.status import has_finished, written_config
 from training.runs.supervisor import check_run
 from training.settings import Request
+from util.checkpoints import CheckpointFolder
 from util.config.schema import Config
 from util.console import format_bytes, note, say
 from util.errors import BadInput
@@ -49,14 +52,23 @@ def check_sweep(runs: Mapping[Path, Request], at_once: int | None) -> tuple[list
     with _saying_each_once():
         jobs = [_job(folder, request) for folder, request in runs.items()]
         _refuse_twins(jobs)
-        slots = share_out([job.config for job in jobs], at_once)
-        ram = _try_unfinished(jobs, slots[0])
-    if (fitting := available_bytes() // max(ram, 1)) < len(slots):
-        cause = f"each run needs up to {format_bytes(ram)} of the {format_bytes(available_bytes())} of memory"
+        _check_finished(jobs)
+        return jobs, _fitting_slots(jobs, at_once)
+
+
+def _fitting_slots(jobs: Sequence[Job], at_once: int | None) -> list[Slot]:
+    """Fewer runs get more cores each, and so more processes and memory: each count is tried anew."""
+    configs = [job.config for job in jobs]
+    slots = share_out(configs, at_once)
+    while True:
+        ram, available = _try_unfinished(jobs, slots[0]), available_bytes()
+        if (fitting := max(1, available // max(ram, 1))) >= len(slots):
+            return slots
+        cause = f"each run needs up to {format_bytes(ram)} of the {format_bytes(available)} of memory"
         if at_once:
             raise BadInput(f"{cause}. Lower --jobs to {fitting}")
         note(f"{cause}, so fewer train at a time")
-    return jobs, slots[: max(1, fitting)]
+        slots = share_out(configs, fitting)
 
 
 def share_out(configs: Sequence[Config], at_once: int | None) -> list[Slot]:
@@ -103,6 +115,17 @@ def _settings(config: Config, *aside: str) -> str:
     return config.model_dump_json(exclude={"run_dir", *aside})
 
 
+def _check_finished(jobs: Sequence[Job]) -> None:
+    """They are skipped, so only this notices that their environment's id now means another task."""
+    specs: dict[str, EnvSpec] = {}
+    for job in (job for job in jobs if job.is_finished and CheckpointFolder(job.folder).newest_first()):
+        with _naming(job.folder):
+            if (arm := _settings(job.config, "seed")) not in specs:
+                specs[arm] = probe_environment(job.config)[0]
+            if specs[arm].registration:
+                check_folder(job.folder, job.config, specs[arm], None)
+
+
 def _try_unfinished(jobs: Sequence[Job], slot: Slot) -> int:
     """Returns the most bytes of RAM that one needs. Runs that differ in their seed alone share a trial."""
     trials: dict[str, tuple[EnvSpec, int]] = {}
@@ -113,6 +136,8 @@ def _try_unfinished(jobs: Sequence[Job], slot: Slot) -> int:
                 if (arm := _settings(config, "seed")) not in trials:
                     spec, _, ram = check_run(config, source, Rank())
                     trials[arm] = spec, ram
+                    for remark in (*spec.notes, *remark_on_idle_settings(job.request, config, spec)):
+                        note(remark)
                 check_folder(job.folder, config, trials[arm][0], source)
     return max((ram for _, ram in trials.values()), default=0)
 

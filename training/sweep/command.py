@@ -11,7 +11,7 @@ from training.settings import Request
 from training.sweep.checks import Job, Slot, check_sweep
 from training.sweep.scheduler import run_jobs
 from util import descendants
-from util.console import say
+from util.console import say, warn
 from util.errors import BadInput, RunFailed
 from util.files import require_writable
 from util.machine import CORES_VARIABLE
@@ -46,13 +46,25 @@ def sweep(
             say(f"{number:>{len(str(len(runs)))}}  {job.folder}{'  (finished)' * job.is_finished}")
         return list(chosen)
     states = run_jobs(jobs, slots, stop)
-    if index is None and any((folder / METRICS).exists() for folder in runs):
-        from training.report.command import write_report  # late: a task of an array never draws
+    has_logs = any((folder / METRICS).exists() for folder in runs)
+    lacks_report = index is None and has_logs and not _write_report(out)
+    require_finished(states)
+    if lacks_report:
+        raise RunFailed("all runs have finished, but the report is not written")
+    return list(chosen)
 
+
+def _write_report(out: Path) -> bool:
+    """Whether it could. A fault in some other folder of `out` must not hide how the runs ended."""
+    from training.report.command import write_report  # late: a task of an array never draws
+
+    try:
         with filelock.FileLock(out / ".report.lock"):  # two sweeps of the same runs end together
             say(f"The report is {write_report([out], out / _REPORT)}")
-    require_finished(states)
-    return list(chosen)
+    except (BadInput, RunFailed, OSError) as error:
+        warn(f"the report cannot be written: {error}")
+        return False
+    return True
 
 
 def prepare(runs: Mapping[Path, Request], at_once: int | None) -> tuple[Sequence[Job], Sequence[Slot]]:
