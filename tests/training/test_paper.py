@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from training.report.names import name_environments
 from training.report.options import ReportOptions
 from training.report.panels import draw_panels
 from training.report.records import read_runs
+from util.errors import BadInput
 from util.signals import StopFlag
 
 
@@ -152,11 +154,82 @@ def test_labels_name_and_order_the_groups_and_stay_text(report):
 
 
 @pytest.mark.parametrize(
+    ("name", "run"),
+    [
+        ("Bonus=none", "runs/c"),
+        ("LearningRate=1e-5", "runs/b"),
+        ("learning-rate=1e-3,bonus=my:Own", "runs/a"),
+        ("Bonus=my@Own,LearningRate=0.001", "runs/a"),
+        ("EnvKwargs={size: 11, keys: 1}", "runs/b"),
+        ("group 2", "runs/b"),
+        ("Bonus=my:Own", None),
+        ("EnvKwargs={keys: 1, size: 10}", None),
+    ],
+)
+def test_a_group_is_named_by_any_settings_that_single_it_out_as_a_sweep_spells_them(report, name, run):
+    arms = {"a": ("my:Own", 1e-3, 9), "b": ("my:Own", 1e-5, 11), "c": ("none", 1e-3, 9)}
+    for folder, (bonus, rate, size) in arms.items():
+        make_run(f"runs/{folder}", Bonus=bonus, LearningRate=rate, EnvKwargs={"size": size, "keys": 1})
+    status, errors = report("--label", name, "Ours", "--baseline", name)
+    if run is None:
+        assert (status, "is no single group" in errors) == (2, True)
+    else:
+        assert rows("results.csv", "group", "run")[0] == ["Ours", run]
+        assert rows("improvement.csv", "other") == [["Ours"], ["Ours"]]
+
+
+@pytest.mark.usefixtures("_undrawn")
+def test_the_console_says_what_a_numbered_group_is(capsys):
+    for size in (9, 11):
+        make_run(f"runs/{size}", EnvKwargs={"name": "long " * 10, "size": size})
+    command.write_report([Path("runs")], Path("out"))
+    assert re.search('^group 1 is EnvKwargs: .*"size": 11}$', capsys.readouterr().out, re.MULTILINE)
+
+
+def test_a_path_in_a_groups_name_keeps_its_capitals(report):
+    for number, name in enumerate(("Seed=0", "seed=0")):
+        make_run(f"runs/{number}", InitFrom=f"/start/{name}")
+    report()
+    assert rows("summary.csv", "group") == [["InitFrom: /start/Seed=0"], ["InitFrom: /start/seed=0"]]
+
+
+def test_a_short_name_that_fits_two_metrics_is_refused(report):
+    write_lines(make_run("runs/a") / "metrics.jsonl", [{"episode/score": 1, "info/score": 5}])
+    assert "may be info/score or episode/score" in report("--metric", "score")[1]
+    assert (report("--metric", "info/score")[0], rows("summary.csv", "iqm")) == (0, [[5]])
+
+
+def test_a_run_whose_score_is_no_number_is_not_left_out_in_silence(report):
+    make_run("runs/short", [1], Seed=0, NumEpochs=1, NumWorkers=1, RolloutSteps=10)
+    make_run("runs/long", [float("nan"), 2], Seed=1, NumWorkers=1, RolloutSteps=10)
+    assert "runs/long had ended no episode at 10 steps" in report()[1]
+
+
+def test_a_pattern_may_take_a_sweeps_report_with_its_runs(report, capsys):
+    make_run("runs/car/a", StateDict=None)
+    assert "name their folder, such as runs/car" in report()[1]
+    assert main(["report", "runs/car", "--out", "runs/car/report"]) == 0
+    for start in (["report", "--out", "runs/car"], ["status"]):
+        assert main([*start, "runs/car/a", "runs/car/report"]) == 0
+        assert main([*start, "runs/car/report"]) == 2
+    make_run("other", StateDict=None)
+    capsys.readouterr()
+    assert main(["status", "runs/car", "other"]) == 0  # the first now holds a report as well as runs
+    assert "runs/car/a" in capsys.readouterr().out
+
+
+def test_an_empty_list_of_runs_is_refused():
+    with pytest.raises(BadInput, match="list of runs is empty"):
+        command.write_report([], Path("out"))
+
+
+@pytest.mark.parametrize(
     ("text", "escaped"),
     [
         (r"\input{a_b}", r"\textbackslash{}input\{a\_b\}"),
         ("[1] *$x^2$ #~", r"{[}1] {*}\$x\textasciicircum{}2\$ \#\textasciitilde{}"),
         ("a\n\nb --- \N{GREEK SMALL LETTER LAMDA}", r"a b -{}-{}- $\lambda$"),
+        ("Δ ≥ \N{MINUS SIGN}1", r"$\Delta$ $\geq$ $-$1"),
     ],
 )
 def test_latex_prints_text_as_it_is(text, escaped):
@@ -165,8 +238,9 @@ def test_latex_prints_text_as_it_is(text, escaped):
 
 def test_latex_gets_true_minus_signs_and_powers(report):
     make_group([-2.5e-7])
-    report()
-    assert r"& $-$2.5${\times}10^{-7}$ &" in Path("out/summary.tex").read_text()
+    report("--target", "-200")
+    for cell in (r"& $-$2.5${\times}10^{-7}$ &", "& Reached $-$200 &"):
+        assert cell in Path("out/summary.tex").read_text()
 
 
 def test_a_figure_has_one_panel_with_the_chosen_words():
@@ -213,7 +287,8 @@ def test_bad_options_are_refused_and_the_earlier_report_stays(report):
         (["--label", "Bonus=icm", "ICM"], "There are: Bonus: rnd; Bonus: none; A-v0"),
         (["--label", "Bonus=rnd", "Bonus: none"], "two groups of A-v0 would be labeled"),
         (["--label", "Bonus=rnd", " "], "a label is empty"),
-        (["--baseline", "PPO"], "'PPO' is no group to be the baseline"),
+        (["--baseline", "PPO"], "'PPO' is no single group to be the baseline"),
+        (["--label", "A-v0", "Maze", "--baseline", "Maze"], "'Maze' is no single group"),
         (["--size", "3,3x2"], "decimal point"),
         (["--size", "800x600"], "at most 20"),
         (["--size", "4"], "like 3.3x2.5"),

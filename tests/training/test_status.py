@@ -78,6 +78,12 @@ def test_the_released_runs_open_and_stay_as_they_are(status):
     assert contents("runs") == before
 
 
+def test_a_folder_of_runs_and_sweeps_shows_the_runs_of_both(status):
+    for name in ("runs/try", "runs/car/Seed=0"):
+        make_run(name, StateDict=None)
+    assert [run["run"] for run in json.loads(status("runs", "--json")[1])] == ["runs/car/Seed=0", "runs/try"]
+
+
 def test_what_is_no_run_is_refused(status):
     Path("empty").mkdir()
     Path("file").touch()

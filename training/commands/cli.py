@@ -13,6 +13,7 @@ import rnd
 from training.commands import flags, launched
 from training.commands.arguments import make_parser
 from training.commands.launched import as_path
+from training.report.folder import without_reports
 from training.runs import status
 from training.settings import Request, read_settings
 from training.sweep import grid
@@ -136,12 +137,12 @@ def _report(runs: list[Path], out: Path, choices: dict[str, Any]) -> Path:
     options = ReportOptions.read(choices)
     from training.report.command import write_report
 
-    say(f"The report is {write_report(runs, out, options)}")
+    say(f"The report is {write_report(without_reports(runs), out, options)}")
     return out
 
 
 def _show_status(options: argparse.Namespace) -> None:
-    statuses = [status.read_status(folder) for folder in status.find_runs(options.runs)]
+    statuses = [status.read_status(folder) for folder in status.find_runs(without_reports(options.runs))]
     _deliver(json.dumps([run._asdict() for run in statuses]) if options.json else status.describe(statuses))
 
 

@@ -125,6 +125,9 @@ def _tell(comparisons: Sequence[Comparison], omissions: Sequence[str], target: f
     for comparison in (comparison for comparison in comparisons if comparison.samples):
         table = format_table(results.summary_cells(comparison, target), text_columns=1)
         say(f"\n{comparison.label}: {comparison.measure}\n{table}")
+        for group in (sample.group for sample in comparison.samples):
+            if group.label != group.name:  # it has only a number
+                say(f"{group.label} is {group.name}")
     say("")
     for caveat in (*omissions, *(caveat for comparison in comparisons for caveat in comparison.caveats)):
         warn(caveat)

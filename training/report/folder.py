@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
 from util.errors import BadInput
 from util.files import require_writable, write_atomically
+from util.run_folder import METRICS
 
 PAGE = "index.html"
 RESULTS, SUMMARY, LATEX, CURVES, IMPROVEMENT = TABLES = (
@@ -35,6 +36,12 @@ def replace_report(out: Path, page: bytes, files: Mapping[str, bytes]) -> None:
         (out / name).unlink(missing_ok=True)
     for name, content in {PAGE: page, **files}.items():
         write_atomically(out / name, content)
+
+
+def without_reports(paths: Sequence[Path]) -> Sequence[Path]:
+    """A pattern such as runs/car/* also takes the report that the sweep left among its runs."""
+    kept = [path for path in paths if not _earlier_files(path) or any(path.glob(f"**/{METRICS}"))]
+    return kept or paths
 
 
 def _earlier_files(out: Path) -> set[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from training.report.metric import Metric
+from training.report.metric import SCORE, Metric
 from training.report.records import RunRecord
 from training.runs.identity import learning_settings, schedules_of
 from util.config.schema import Config, key_of
@@ -77,7 +77,8 @@ class Group:
         parents = Counter(run.origin.get("run") for run in runs)
         if siblings := [run for run in runs if run.origin and parents[run.origin["run"]] > 1]:
             yield f"{folders_of(siblings)} branch from one run, so they are not independent"
-        scoreless = [run for run, line in self.compared.items() if line.get("episode/score") is None]
+        scores = self.values(SCORE)
+        scoreless = [run for run in runs if run not in scores]
         if 0 < len(scoreless) < len(runs):
             yield f"{folders_of(scoreless)} had ended no episode at {at}, so the score is of the others"
         if len(runs) > 1 and any(run.evaluations for run in runs) and not self.evaluated:
@@ -122,7 +123,7 @@ def _key(name: str) -> str:
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else str(value).lower()
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
 
 
 def _label(groups: dict[tuple, list[RunRecord]]) -> list[Group]:

@@ -17,16 +17,19 @@ _WORDS = {
     "`": "asciigrave",
     "'": "quotesingle",
 }
-_GREEK = {  # pdfLaTeX knows them only as mathematics, and has no omicron or final sigma
+# pdfLaTeX knows these letters and signs only as mathematics, and has no omicron or final sigma.
+_GREEK = {
     letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
     for letter in map(chr, {*range(0x3B1, 0x3CA)} - {0x3BF, 0x3C2})
 }
+_CAPITALS = {letter: _GREEK[letter.lower()].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_SIGNS = {"≤": "leq", "≥": "geq", "≠": "neq", "≈": "approx", "∈": "in", "∞": "infty", "√": "surd"}
 _ESCAPES = str.maketrans(
     {letter: f"\\{letter}" for letter in "#$%&_{}"}
     | {letter: f"\\text{word}{{}}" for letter, word in _WORDS.items()}
-    | {letter: f"$\\{name}$" for letter, name in _GREEK.items()}
+    | {letter: f"$\\{name}$" for letter, name in (_GREEK | _CAPITALS | _SIGNS).items()}
     | {letter: f"{{{letter}}}" for letter in "[*"}  # or they would be arguments of the \\ before them
-    | {'"': r"\texttt{\char34}"}
+    | {'"': r"\texttt{\char34}", "\N{MINUS SIGN}": "$-$"}
 )
 _RULES = "".join(f"\\providecommand{{\\{place}rule}}{{\\hline}}" for place in ("top", "mid", "bottom"))
 
@@ -36,7 +39,7 @@ def as_latex(comparisons: Sequence[Comparison], target: float | None) -> bytes:
     tables = [summary_cells(comparison, target) for comparison in comparisons]
     header = max((table[0] for table in tables), key=len)
     lines = [f"{_RULES}%", rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule"]
-    lines.append(" & ".join(map(escape, header)) + r" \\")
+    lines.append(" & ".join(_numbers(escape(title)) for title in header) + r" \\")
     for comparison, (_, *rows) in zip(comparisons, tables, strict=True):
         lines += [
             r"\midrule",

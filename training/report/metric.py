@@ -84,9 +84,11 @@ def find_metric(name: str | None, runs: Sequence[RunRecord]) -> Metric:
     """`name` may leave out its info/ or episode/. The default is fine before any episode has ended."""
     if name is None:
         return SCORE
-    for metric in (Metric(prefix + name) for prefix in ("", "info/", "episode/")):
-        if metric.is_logged(runs):
-            return metric
+    found = [prefix + name for prefix in ("", "info/", "episode/") if Metric(prefix + name).is_logged(runs)]
+    if found and (found[0] == name or len(found) == 1):
+        return Metric(found[0])
+    if found:
+        raise BadInput(f"the metric {name} may be {' or '.join(found)}. Give the whole name")
     names = {name for run in runs for name in (*run.metrics, *run.evaluations)}
     logged = ", ".join(sorted(name for name in names if Metric(name).is_logged(runs)))
     raise BadInput(f"no run has logged the metric {name:.80}. These runs have {logged or 'none yet'}")

@@ -72,6 +72,8 @@ class RunRecord:
 
 
 def read_runs(paths: Sequence[Path]) -> list[RunRecord]:
+    if not paths:
+        raise BadInput("the list of runs is empty")
     folders = {folder.resolve(): folder for path in paths for folder in _run_folders(path)}
     return [_read_run(folder) for folder in folders.values()]
 
@@ -104,6 +106,8 @@ def _run_folders(path: Path) -> list[Path]:
     ]
     if not folders:
         cause = f"neither it nor a folder in it has {CONFIG} and {METRICS}" if inside else "it is empty"
+        if deeper := next(path.glob(f"*/*/{METRICS}"), None):
+            cause += f". For the runs that lie deeper, name their folder, such as {deeper.parents[1]}"
         raise BadInput(f"{path} holds no run: {cause}")
     return folders
 

@@ -126,12 +126,12 @@ def _rate(lines: Sequence[Line]) -> float | None:
 
 
 def find_runs(paths: Sequence[Path]) -> list[Path]:
-    """The run folders among `paths` and directly within them, and those that a sweep is starting."""
+    """Down to a sweep's runs in a folder of sweeps, with those that a sweep is starting."""
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.is_dir():
             raise BadInput(f"{path} {'is a file, not a run folder' if path.exists() else 'does not exist'}")
-        if not (runs := list(filter(_is_begun, (path, *sorted(path.iterdir()))))):
+        if not (runs := list(filter(_is_begun, (path, *sorted([*path.glob("*"), *path.glob("*/*")]))))):
             raise BadInput(f"{path} is no run folder, and holds none")
         found |= {folder.resolve(): folder for folder in runs}
     return list(found.values())
