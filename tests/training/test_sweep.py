@@ -10,9 +10,10 @@ from tests.runs import TOY, contents, flags, train
 from tests.toys import Counter
 from tests.training.test_report import make_run
 from training.commands.cli import main
-from training.sweep import checks
+from training.sweep import checks, command
 from training.sweep.grid import combinations, read_axis
 from util.config.schema import Config
+from util.errors import BadInput
 from util.signals import StopFlag
 
 SHARED = {name: value for name, value in TOY.items() if name != "run_dir"} | {"in_process": True}
@@ -93,6 +94,13 @@ def test_a_bad_combination_is_refused_before_anything_is_written(sweep, argument
     Path("site/report/index.html").write_text("mine")
     status, _, errors = sweep(*arguments)
     assert (status, cause in errors, Path("out").exists()) == (2, True, False), errors
+
+
+@pytest.mark.parametrize("index", [1.0, "1", -1])
+def test_an_index_from_python_must_be_a_whole_number(index):
+    runs = combinations(None, [], [], [read_axis("Seed=0,1")], Path("out"))
+    with pytest.raises(BadInput, match="from 0 to 1"):
+        command.sweep(runs, Path("out"), StopFlag(), index=index)
 
 
 def test_values_that_come_to_the_same_run_are_refused(sweep):

@@ -31,7 +31,7 @@ def sweep(
     dry_run: bool = False,
 ) -> list[Path]:
     """Returns the run folders, or raises RunFailed once the other runs and the report are done."""
-    if index is not None and index not in range(len(runs)):
+    if index is not None and not (isinstance(index, int) and 0 <= index < len(runs)):
         raise BadInput(
             f"--index must be a number from 0 to {len(runs) - 1}, the last combination, not {index!r}"
         )
