@@ -179,11 +179,12 @@ def test_a_group_is_named_by_any_settings_that_single_it_out_as_a_sweep_spells_t
 
 
 @pytest.mark.usefixtures("_undrawn")
-def test_the_console_says_what_a_numbered_group_is(capsys):
+def test_a_numbered_group_keeps_its_number_and_the_console_says_what_it_is(capsys):
     for size in (9, 11):
         make_run(f"runs/{size}", EnvKwargs={"name": "long " * 10, "size": size})
     command.write_report([Path("runs")], Path("out"))
     assert re.search('^group 1 is EnvKwargs: .*"size": 11}$', capsys.readouterr().out, re.MULTILINE)
+    assert "group 1 <em>ends above</em> group 2" in Path("out/index.html").read_text()
 
 
 def test_a_path_in_a_groups_name_keeps_its_capitals(report):
