@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from environments.atari_ids import find_rom
 from environments.contract import EnvSpec
-from training.settings import Request
+from training.settings import DEFAULT_PRESET, Request
 from util.config.schema import Config, key_of
 
 _ATARI = ("use_sticky_action", "sticky_action_prob", "frame_skip", "noop_starts", "terminal_on_life_loss")
@@ -36,3 +36,7 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
     for is_met, reason, names in rules:
         if not is_met and (keys := [key_of(name) for name in names if name in asked]):
             yield f"{', '.join(keys)} {'have' if keys[1:] else 'has'} no effect {reason}"
+    is_default = request.preset == DEFAULT_PRESET and config.state_dict is None
+    if is_default and "image" not in spec.shapes and config.frame_stack > 1:
+        better = "--preset continuous" if spec.continuous else "--preset vector or --preset minigrid"
+        yield f"the default settings are for Atari; try {better}"

@@ -157,9 +157,6 @@ def _introduce(
     say(f"Run folder:  {folder}")
     for remark in (*spec.notes, *remark_on_idle_settings(request, config, spec)):
         note(remark)
-    if request.preset == DEFAULT_PRESET and config.state_dict is None:
-        if "image" not in spec.shapes and config.frame_stack > 1:
-            better = "--preset continuous" if spec.continuous else "--preset vector or --preset minigrid"
-            note(f"the default settings are for Atari; try {better}")
-        elif "image" in spec.shapes and placement.learner == "cpu":
-            note("the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast")
+    is_default = request.preset == DEFAULT_PRESET and config.state_dict is None
+    if is_default and "image" in spec.shapes and placement.learner == "cpu":
+        note("the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast")
