@@ -7,9 +7,11 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks import curves, harness
 from training.report.statistics import Curve
+from training.report.style import styled
 
 BONUSES = ("noveld", "count", "e3b", "e3b-rnd", "rnd", "snd", "icm", "none")
 _TASKS = ("DoorKey-8x8", "MultiRoom-N4-S5", "KeyCorridorS3R3")
@@ -44,12 +46,19 @@ def _cell(curve: Curve) -> str:
 
 
 def _draw(arms: curves.Arms) -> None:
-    measure = f"share that reach the goal, last {_WINDOW}"
-    panels = [
-        curves.Panel(task, measure, {bonus: arms[task, bonus] for bonus in BONUSES}, _SOLVED)
-        for task in _TASKS
-    ]
-    curves.draw(harness.ROOT / "docs" / "bonuses.png", panels, columns=3, inches=(4, 4.2))
+    """Runs that end at different steps have no band, so each is a line in its arm's own panel."""
+    with styled():
+        figure = Figure(figsize=(11, 4.8))
+        panels = figure.subplots(len(_TASKS), len(BONUSES), sharex=True, sharey=True)
+        for (task, bonus), seeds in arms.items():
+            axes = panels[_TASKS.index(task), BONUSES.index(bonus)]
+            for steps, shares in seeds.values():
+                axes.plot(steps / 1000, shares, "C0-o", lw=1.1, ms=4, markevery=shares >= _SOLVED)
+            axes.set(title=bonus * (task == _TASKS[0]), ylabel=task, xlim=(0, _STEPS / 950), ylim=(-0.04, 1))
+            axes.label_outer()
+        figure.supxlabel("thousand steps; a line for each seed, and a dot where it solves the task")
+        figure.supylabel(f"share of the last {_WINDOW} episodes that reach the goal")
+        figure.savefig(harness.ROOT / "docs" / "bonuses.png", dpi=100)
 
 
 def _update_microseconds(work: Path, settings: harness.Settings, bonus: str) -> float:
