@@ -17,7 +17,6 @@ BONUSES = ("noveld", "count", "e3b", "e3b-rnd", "rnd", "snd", "icm", "none")
 _TASKS = ("DoorKey-8x8", "MultiRoom-N4-S5", "KeyCorridorS3R3")
 _SEEDS = (0, 1, 2)  # tuning used 100 and 101
 _STEPS, _WINDOW, _SOLVED = 250_000, 100, 0.9 - 1e-9
-_ONE_CORE = harness.CPU | {"threads": 1, "env_processes": 1, "in_process": True}
 _COST_SETTINGS: list[harness.Settings] = [
     {"preset": "minigrid-hard", "num_epochs": 9},
     {"preset": "montezuma-cpu", "num_workers": 8, "rollout_steps": 64, "num_init_steps": 16, "num_epochs": 5},
@@ -35,7 +34,7 @@ def _curve(folder: Path) -> Curve:
 
 
 def _runs(work: Path, task: str, bonus: str) -> dict[Path, harness.Settings]:
-    settings = _ONE_CORE | {"preset": "minigrid-hard", "total_steps": _STEPS, "bonus": bonus}
+    settings = harness.ONE_CORE | {"preset": "minigrid-hard", "total_steps": _STEPS, "bonus": bonus}
     settings["env_name"] = f"minigrid:MiniGrid-{task}-v0"
     return {work / f"{task}-{bonus}-{seed}": settings | {"seed": seed} for seed in _SEEDS}
 
@@ -64,7 +63,7 @@ def _draw(arms: curves.Arms) -> None:
 def _update_microseconds(work: Path, settings: harness.Settings, bonus: str) -> float:
     """The learner's time for each collected step."""
     folder = work / f"{settings['preset']}-{bonus}"
-    harness.train(folder, _ONE_CORE | settings | {"bonus": bonus})
+    harness.train(folder, harness.ONE_CORE | settings | {"bonus": bonus})
     metrics = harness.read(folder)
     return 1e6 * harness.phase_seconds(metrics, "learning") / metrics[0]["agent_steps"]
 

@@ -19,6 +19,7 @@ RESULTS = ROOT / "benchmarks" / "results"
 Settings = dict[str, Any]
 _VARIABLES = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
 CPU: Settings = {"optim_device": "cpu", "run_device": "cpu"}
+ONE_CORE = CPU | {"threads": 1, "env_processes": 1, "in_process": True}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import curves, harness
 from training.report.statistics import Curve
 
-_SETTINGS = harness.CPU | {"preset": "montezuma-fast", "threads": 1, "env_processes": 1, "in_process": True}
+_SETTINGS = harness.ONE_CORE | {"preset": "montezuma-fast"}
 _WINDOW, _POINTS, _MASTERED = 100, 200, 0.9
 _DATA = harness.RESULTS / "montezuma.csv"
 Episodes = list[dict[str, Any]]

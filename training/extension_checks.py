@@ -127,7 +127,8 @@ def _try_bonus(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:
         warn(
             f"Bonus {config.bonus} has state that a checkpoint lacks, so a resume will lose it. {_KEEP_STATE}"
         )
-    shared = [key for key in private_state(bonus) if key not in environment_keys(bonus)]
+    episodic = environment_keys(bonus)
+    shared = [key for key in private_state(bonus) if key not in episodic]
     if algorithm.process_per_env and (
         changed := [key for key in shared if not _close(state[key], before[key])]
     ):

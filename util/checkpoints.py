@@ -4,7 +4,6 @@ import copy
 import io
 import math
 import pickle
-import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 from util.console import warn
 from util.errors import BadInput, RunFailed
 from util.files import delete, set_aside, write_atomically
+from util.run_folder import saved_updates
 
 FORMAT, VERSION = "rnd-ppo checkpoint", 1
 Checkpoint = dict[str, Any]  # docs/run-folder.md lists its fields
@@ -93,8 +93,7 @@ class CheckpointFolder:
         return self.path / f"update-{update:09d}.replay"
 
     def newest_first(self) -> list[Path]:
-        matches = (re.fullmatch(r"update-(\d+)\.pt", path.name) for path in self.path.glob("update-*.pt"))
-        return [self.path / m[0] for m in sorted(filter(None, matches), key=lambda m: -int(m[1]))]
+        return [path for _, path in saved_updates(self.path.parent)]
 
     def load_newest(self) -> tuple[Checkpoint | None, dict[Path, str]]:
         """The newest checkpoint that is whole, and what is wrong with each that is newer."""

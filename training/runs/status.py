@@ -22,7 +22,7 @@ from util.console import format_table, logging_to
 from util.errors import BadInput, RunFailed, Stopped
 from util.files import is_locked
 from util.jsonl import Line, last_lines
-from util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder
+from util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder, saved_updates
 
 State = Literal["running", "stopped", "failed", "finished"]
 
@@ -92,9 +92,8 @@ def steps_left(line: Line, config: Config) -> int:
 
 def has_finished(folder: Path, config: Config) -> bool:
     """Its last update must be saved as well as logged, unless the checkpoints were cleared away."""
-    line, names = last_line(folder), (path.name for path in folder.glob("checkpoints/update-*.pt"))
-    saved = [int(match[1]) for name in names if (match := re.fullmatch(r"update-(\d+)\.pt", name))]
-    return not steps_left(line, config) and (not saved or max(saved) >= line.get("update", 0))
+    line, saved = last_line(folder), saved_updates(folder)
+    return not steps_left(line, config) and (not saved or saved[0][0] >= line.get("update", 0))
 
 
 def read_status(folder: Path) -> Status:
