@@ -118,7 +118,7 @@ TASKS = {
         **_learner("dqn", 100_000),
     ),
     "MountainCar, R2D2": _mountain_car(5, _CONTROLLED, **_learner("r2d2", 80_000)),
-    "CartPole, other learners": Task(
+    "CartPole, other algorithms": Task(
         {"preset": "vector", "env_name": "CartPole-v1", "eval_every_steps": 10_000},
         seeds=5,
         arms={
@@ -132,7 +132,7 @@ TASKS = {
         target=400,
         by_best_checkpoint=True,
     ),
-    "Breakout, other learners": Task(
+    "Breakout, other algorithms": Task(
         {"preset": "montezuma-cpu", "env_name": "Breakout", "bonus": "none", "ext_coeff": 1}
         | {"terminal_on_life_loss": True},
         seeds=1,

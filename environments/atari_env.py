@@ -120,12 +120,17 @@ class AtariEnv:
         self._before_reset, self._noops = None, state.get("noops", 0)
         if state["then_reset"]:
             self._restart(self._noops)
-        if "random" in state:  # without it, the sticky actions are drawn afresh
+        if "random" in state:
             self._random.bit_generator.state = json.loads(state["random"])
         self._held_action = state["held_action"]
 
     def close(self) -> None:
         """The emulator holds nothing but memory."""
+
+
+def without_sticky_draws(snapshot: dict[str, Any]) -> dict[str, Any]:
+    """An emulator that loads it goes on with its own draws, so each restore goes another way."""
+    return {name: value for name, value in snapshot.items() if name != "random"}
 
 
 def load_emulator(rom: str) -> ALEInterface:

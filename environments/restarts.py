@@ -7,12 +7,12 @@ so every leg between two rewards is learned backward at once.
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from environments import generators
-from environments.atari_env import AtariEnv
+from environments.atari_env import AtariEnv, without_sticky_draws
 from environments.contract import Environment, Frame, Step, UnreadableSnapshot
 from environments.episodes import RESTARTED
 from util.errors import BadInput
@@ -31,12 +31,20 @@ class RestartPoint(NamedTuple):
     snapshot: dict[str, Any]
 
 
+class _TrailPoint(TypedDict):
+    """A moment of the agent's own play. Checkpoints keep it."""
+
+    image: bytes
+    snapshot: dict[str, Any]
+    leg_start: int
+    steps_left: int
+
+
 def restartable_snapshot(environment: Environment) -> dict[str, Any] | None:
-    """Without the generator of the sticky actions, so that each restart from it goes another way."""
     snapshot = environment.state_dict()
     if snapshot is None or "obstacle" in snapshot:
         return None
-    return {name: value for name, value in snapshot.items() if name != "random"}
+    return without_sticky_draws(snapshot) if isinstance(environment, AtariEnv) else snapshot
 
 
 class Restarting:
@@ -61,7 +69,7 @@ class Restarting:
         self._leg_ends, self._ends_unpaid = sorted({*paid, len(rewards)}), rewards[-1] <= 0
         self._random = np.random.default_rng(seed)
         self._leg_start = self._steps_left = 0  # the first is a step of the route
-        self._trail: list[list] = []  # on Atari, recent points of this life: image, snapshot and those two
+        self._trail: list[_TrailPoint] = []  # on Atari, the recent points of this life
         self._last: Step | None = None
 
     def reset(self, seed: int | None = None) -> Frame:
@@ -88,29 +96,44 @@ class Restarting:
         terminated = step.terminated or step.life_lost
         is_due = self._steps_left % _TRAIL_EVERY_STEPS == 0 and isinstance(self._environment, AtariEnv)
         if is_due and not terminated:
-            point = [step.frame["image"].tobytes(), restartable_snapshot(self._environment)]
-            self._trail = [*self._trail, [*point, self._leg_start, self._steps_left]][-_TRAIL_POINTS:]
+            self._extend_trail(step.frame)
         has_arrived = step.reward > 0 or (self._ends_unpaid and step.terminated and not step.life_lost)
         truncated = step.truncated or self._steps_left <= 0
         return step._replace(terminated=terminated, truncated=truncated, info={RESTARTED: has_arrived})
 
     def state_dict(self) -> dict[str, Any] | None:
-        own = [json.dumps(self._random.bit_generator.state), self._leg_start, self._steps_left, self._trail]
+        own = {
+            "random": json.dumps(self._random.bit_generator.state),
+            "leg_start": self._leg_start,
+            "steps_left": self._steps_left,
+            "trail": self._trail,
+        }
         return (snapshot := self._environment.state_dict()) and snapshot | {"restarting": own}
 
     def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object]) -> None:
         """In a branch that adds the route, the episode in progress ends with its next step."""
         self._environment.load_state_dict(state, on_step)
-        if "restarting" in state:
-            random, self._leg_start, self._steps_left, self._trail = state["restarting"]
-            self._random.bit_generator.state = json.loads(random)
+        if own := state.get("restarting"):
+            self._leg_start, self._steps_left, self._trail = own["leg_start"], own["steps_left"], own["trail"]
+            self._random.bit_generator.state = json.loads(own["random"])
+
+    def _extend_trail(self, frame: Frame) -> None:
+        if snapshot := restartable_snapshot(self._environment):
+            point = _TrailPoint(
+                image=frame["image"].tobytes(),
+                snapshot=snapshot,
+                leg_start=self._leg_start,
+                steps_left=self._steps_left,
+            )
+            self._trail = [*self._trail, point][-_TRAIL_POINTS:]
 
     def _retry(self) -> Frame:
         """From any point of the trail but the last, where the life may already have been forfeit."""
         self._trail = self._trail[: self._random.integers(1, len(self._trail))]
-        image, snapshot, self._leg_start, self._steps_left = self._trail[-1]
-        self._restore(snapshot)
-        return {"image": np.frombuffer(image, np.uint8).reshape(self.spec.shapes["image"])}
+        point = self._trail[-1]
+        self._leg_start, self._steps_left = point["leg_start"], point["steps_left"]
+        self._restore(point["snapshot"])
+        return {"image": np.frombuffer(point["image"], np.uint8).reshape(self.spec.shapes["image"])}
 
     def _restore(self, snapshot: dict[str, Any]) -> None:
         try:

@@ -13,7 +13,7 @@ from training.buffers import SharedModel
 from training.evaluation.play import Player, play
 from training.evaluation.summary import summarize
 from training.networks import build_policy
-from training.runs.run import Run, State
+from training.runs.run import Run, GetState
 from util.checkpoints import Checkpoint
 from util.child import Child, Children, Heartbeat
 from util.config.schema import Config
@@ -72,7 +72,7 @@ class BackgroundEvaluation:
             with suppress(OSError):  # the first copy tries again, and warns
                 self._send()  # it takes seconds to start
 
-    def after_update(self, state: State) -> None:
+    def after_update(self, state: GetState) -> None:
         """Freeze the run if the update passed a multiple of EvalEverySteps. The learner must be idle."""
         every, before, now = self._config.eval_every_steps, self._steps_seen, self._run.progress.agent_steps
         self._steps_seen = now

@@ -63,7 +63,7 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
         figure = Figure(figsize=(5.5, 3.4))
         _plot(figure.subplots(), groups, _STEPS, "evaluation/score", "evaluation score")
         _add_paper_scores(figure.axes[0], env_name)
-        yield Drawing("evaluation", "The score of frozen copies.", add_legend(figure))
+        yield Drawing("evaluation", "The score of each evaluation.", add_legend(figure))
     if has("episode/rooms"):
         fields = {"episode/rooms_found": "rooms found", "episode/rooms": "rooms per episode"}
         figure = _against_steps_and_time(groups, fields)

@@ -29,7 +29,7 @@ from util.ranks import Ranks
 from util.signals import StopFlag
 
 # Gives a loop's state, and may write more to the path, if any. All ranks call it; the leader's result counts.
-State = Callable[[Path | None], dict[str, Any]]
+GetState = Callable[[Path | None], dict[str, Any]]
 
 
 class EpisodeLog(NamedTuple):
@@ -169,7 +169,7 @@ class Run:
         self._files.logs.write(counts | progress.episode_metrics() | metrics | times, episodes)
         self._display.advance(steps, self.status)
 
-    def freeze(self, state: State, bulk: Path | None = None) -> Checkpoint | None:
+    def freeze(self, state: GetState, bulk: Path | None = None) -> Checkpoint | None:
         """The newest update as a checkpoint, not yet written. Only the leading rank gets it."""
         whole = state(bulk) | ({"demonstration": self._route} if self._route else {})
         return self._files.checkpoint(self.progress, whole) if self._files else None
@@ -185,7 +185,7 @@ class Run:
     def save_is_due(self) -> bool:
         return self.ranks.follow(time.monotonic() - self._saved_at >= self.config.checkpoint_seconds)
 
-    def save(self, state: State) -> None:
+    def save(self, state: GetState) -> None:
         """Commit the newest update, unless it is saved already."""
         if self.saved_update == self.progress.update:
             return

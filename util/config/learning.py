@@ -131,7 +131,7 @@ class LearningSettings(BaseModel):
     )
 
     algorithm: Annotated[Literal["ppo", "a2c", "a3c", "dqn", "r2d2", "search"], ANY_CASE] = key(
-        LEARNING, "ppo", "The learner: ppo, a2c, a3c, dqn or r2d2. Or search, which `rnd search` sets.", EVERY
+        LEARNING, "ppo", "One of ppo, a2c, a3c, dqn and r2d2. Or search, which `rnd search` sets.", EVERY
     )
     seed: Int = key(LEARNING, 0, "The seed that all randomness derives from.", EVERY, ge=0, le=2**63 - 1)
     init_from: PortablePath = key(
