@@ -46,16 +46,17 @@ def freeze(settings, frozen):
     run = train(settings, num_epochs=_UPDATES)
     for each in set(run.glob("checkpoints/*.pt")) - {newest(run)}:
         each.unlink()
-    shutil.copytree(run, frozen, ignore=shutil.ignore_patterns(".lock"))
+    shutil.copytree(run, frozen, ignore=shutil.ignore_patterns(".lock", "console.log"))
     following = lines(train(settings, num_epochs=_UPDATES + 1))[-1]
     kept = {name: value for name, value in following.items() if not name.startswith("time/")}
     frozen.with_name(f"{frozen.name}.next.json").write_text(json.dumps(kept, indent=1) + "\n")
 
 
 def freeze_wrapper(frozen):
-    play(env := wanderers("rnd"), 7)
+    """It trains once before the save, and once after."""
+    play(env := wanderers("rnd", count=32), 20)
     env.save(frozen)
-    frozen.with_suffix(".next.json").write_text(json.dumps(play(env, 12, seed=1).tolist()) + "\n")
+    frozen.with_suffix(".next.json").write_text(json.dumps(play(env, 20, seed=1)[-1].tolist()) + "\n")
 
 
 if __name__ == "__main__":

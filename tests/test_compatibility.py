@@ -12,6 +12,7 @@ import torch
 import rnd
 from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
 from tests.runs import rnd as command
+from tests.training.test_bonus_wrapper import play, wanderers
 from training.commands.arguments import make_parser
 from training.runs.identity import default_folder
 from training.runs.status import Status
@@ -98,9 +99,12 @@ def test_eval_and_report_keep_their_flags_and_fields_and_open_a_run_of_format_1(
 def test_a_run_of_format_1_resumes_whole(name, capsys):
     """Beside each frozen run lies what its next update logged when it was frozen."""
     frozen = DATA / "format-1" / name
+    if (package := name.partition("-")[0]) in ("minigrid", "pettingzoo"):
+        pytest.importorskip(package)
     shutil.copytree(frozen, "run")
     last = updates("run")[-1] + 1
-    train({"state_dict": "run", "num_epochs": last, "optim_device": "cpu", "run_device": "cpu"})
+    devices = {} if name.endswith("search") else {"optim_device": "cpu", "run_device": "cpu"}
+    train({"state_dict": "run", "num_epochs": last} | devices)
     assert updates("run") == list(range(1, last + 1))
     assert "refill" not in capsys.readouterr().out
     for record in ("metrics.jsonl", "episodes.jsonl"):
@@ -109,6 +113,13 @@ def test_a_run_of_format_1_resumes_whole(name, capsys):
     assert after.keys() >= {key for key in before if "xla" not in key}
     expected = json.loads(frozen.with_name(f"{name}.next.json").read_text())
     assert {key: after[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-5)
+
+
+def test_a_saved_bonus_wrapper_of_format_1_goes_on_learning():
+    frozen = DATA / "format-1" / "bonus-wrapper.pt"
+    expected = json.loads(frozen.with_suffix(".next.json").read_text())
+    rewards = play(wanderers("rnd", count=32).load(frozen), 20, seed=1)
+    assert rewards[-1].tolist() == pytest.approx(expected, rel=2e-3)
 
 
 def test_evaluations_keep_their_fields():

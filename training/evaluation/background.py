@@ -13,7 +13,7 @@ from training.buffers import SharedModel
 from training.evaluation.play import Player, play
 from training.evaluation.summary import summarize
 from training.networks import build_policy
-from training.runs.run import Run, GetState
+from training.runs.run import GetState, Run
 from util.checkpoints import Checkpoint
 from util.child import Child, Children, Heartbeat
 from util.config.schema import Config

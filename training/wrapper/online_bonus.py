@@ -26,7 +26,7 @@ REWARD_LIMIT = 20.0  # times the mean
 class OnlineBonus:
     """Its rewards are divided by the mean size of the latest ones, so they are about 1 from the first step.
 
-    The deviation of a return, which our learners divide by, is near 0 at first, and a replay buffer would
+    The deviation of a return, which our algorithms divide by, is near 0 at first, and a replay buffer would
     keep the huge rewards that follow from that.
     """
 
