@@ -56,7 +56,7 @@ def freeze_wrapper(frozen):
     """It trains once before the save, and once after."""
     play(env := wanderers("rnd", count=32), 20)
     env.save(frozen)
-    frozen.with_suffix(".next.json").write_text(json.dumps(play(env, 20, seed=1)[-1].tolist()) + "\n")
+    frozen.with_suffix(".next.json").write_text(json.dumps(play(env, 19, seed=1)[-1].tolist()) + "\n")
 
 
 if __name__ == "__main__":

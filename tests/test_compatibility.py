@@ -118,7 +118,7 @@ def test_a_run_of_format_1_resumes_whole(name, capsys):
 def test_a_saved_bonus_wrapper_of_format_1_goes_on_learning():
     frozen = DATA / "format-1" / "bonus-wrapper.pt"
     expected = json.loads(frozen.with_suffix(".next.json").read_text())
-    rewards = play(wanderers("rnd", count=32).load(frozen), 20, seed=1)
+    rewards = play(wanderers("rnd", count=32).load(frozen), 19, seed=1)
     assert rewards[-1].tolist() == pytest.approx(expected, rel=2e-3)
 
 
