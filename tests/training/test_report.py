@@ -73,6 +73,20 @@ def test_runs_are_grouped_by_what_differs_seed_and_machine_aside():
     }
 
 
+def test_options_name_a_group_only_beside_another_with_the_same_class():
+    make_run("a", BonusOptions={"convolutions": False})
+    make_run("b", Bonus="none")
+    make_run("c", Bonus="e3b")
+    make_run("d", Bonus="e3b", BonusOptions={"size": 4})
+    (groups,) = group_runs(read_runs([Path()])).values()
+    assert [group.label for group in groups] == [
+        "Bonus: rnd",
+        "Bonus: e3b, BonusOptions: {}",
+        'Bonus: e3b, BonusOptions: {"size": 4}',
+        "Bonus: none",
+    ]
+
+
 @pytest.mark.parametrize(("env_name", "marks"), [("Venture", [1859, 0]), ("Pong", [])])
 def test_the_papers_scores_are_marked_for_its_games(env_name, marks):
     ((name, groups),) = group_runs(read_runs([make_run("a", EnvName=env_name)])).items()

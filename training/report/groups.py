@@ -72,7 +72,7 @@ class Group:
         if longer := [run for run in runs if not run.is_at(run.agent_steps, self.agent_steps)]:
             yield f"{folders_of(longer)} went on further, but the group is compared at {at}"
         if taught := [run for run in runs if run.config.demonstrations]:
-            yield f"{folders_of(taught)} trained with restores, and their steps leave out the search's"
+            yield f"{folders_of(taught)} trained with restores, and the steps shown leave out the search's"
         seeds = Counter(run.config.seed for run in runs)
         if twins := [run for run in runs if seeds[run.config.seed] > 1]:
             yield f"{folders_of(twins)} repeat a seed, but count as separate runs"
@@ -133,18 +133,24 @@ def _shown(value: Any) -> str:
 
 
 def _label(groups: dict[tuple, list[RunRecord]]) -> list[Group]:
-    differing = [
-        name for name, value in next(iter(groups)) if any(dict(key)[name] != value for key in groups)
-    ]
-    result = []
+    every, result = [dict(key) for key in groups], []
     # With the bonus first, so that it has the same color in every report.
     for number, key in enumerate(sorted(groups, key=lambda key: dict(key)["bonus"] == "none"), start=1):
-        shown = [name for name in differing or ["bonus"] if name != "num_epochs" or dict(key)[name]]
-        if "algorithm" in differing:  # each brings its own values, so name only what sets its groups apart
-            kin = [dict(other) for other in groups if dict(other)["algorithm"] == dict(key)["algorithm"]]
-            apart = [name for name in shown if any(other[name] != dict(key)[name] for other in kin)]
-            shown = list(dict.fromkeys(["algorithm", *(name for name in shown if name == "bonus"), *apart]))
-        settings = ", ".join(f"{_key(name)}: {_shown(dict(key)[name])}" for name in shown)
+        own = dict(key)
+        settings = ", ".join(f"{_key(name)}: {_shown(own[name])}" for name in _distinguishing(own, every))
         label = settings if len(settings) <= _LONGEST_LABEL else f"group {number}"
         result.append(Group(label, settings, sorted(groups[key], key=lambda run: run.config.seed)))
     return result
+
+
+def _distinguishing(own: dict[str, Any], every: list[dict[str, Any]]) -> list[str]:
+    """The settings that name a group. An algorithm brings its own values, and a class its own options."""
+
+    def differs(name: str, *among_same: str) -> bool:
+        kin = (other for other in every if all(other[each] == own[each] for each in among_same))
+        return any(other[name] != own[name] for other in kin)
+
+    owners = {"bonus_options": ["bonus"], "encoder_options": ["encoder"]}
+    first = [name for name in ("algorithm", "bonus") if differs(name)] if differs("algorithm") else []
+    rest = [name for name in own if name not in first and differs(name, "algorithm", *owners.get(name, ()))]
+    return [name for name in first + rest or ["bonus"] if name != "num_epochs" or own[name]]
