@@ -110,11 +110,17 @@ def test_r2d2_asks_for_the_reward_when_the_environment_is_not_its_own():
         policy.act([2])
 
 
-@pytest.mark.parametrize("run", sorted(DATA.glob("format-1/*/")), ids=lambda path: path.name)
+ONE_POLICY = [run for run in DATA.glob("format-1/*/") if not run.name.endswith(("search", "relay"))]
+
+
+@pytest.mark.parametrize("run", sorted(ONE_POLICY), ids=lambda path: path.name)
 def test_the_example_plays_a_run_of_format_1(run, monkeypatch, capsys):
+    if run.name.startswith("minigrid"):
+        pytest.importorskip("minigrid")
     monkeypatch.setattr(sys, "argv", ["own_loop.py", str(run)])
     runpy.run_path(str(ROOT / "examples/own_loop.py"))
-    assert capsys.readouterr().out.count("the most novel") == 3
+    said, has_bonus = capsys.readouterr().out, "\nBonus: none" not in (run / "config.yaml").read_text()
+    assert (said.count("score"), said.count("the most novel")) == (3, 3 * has_bonus)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -317,4 +317,4 @@ def test_a_users_summary_beside_a_released_report_is_kept(report):
 
 def test_the_released_runs_are_summarized(report):
     assert report(runs=DATA / "format-1")[0] == 0
-    assert sum(runs for name, runs in rows("summary.csv", "env_name", "runs") if name == "CartPole-v1") == 6
+    assert sum(runs for name, runs in rows("summary.csv", "env_name", "runs") if name == "CartPole-v1") == 10
