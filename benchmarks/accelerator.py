@@ -13,8 +13,8 @@ import psutil
 
 from benchmarks import harness, limits
 from benchmarks.harness import Settings
-from training.colab import find_hardware
-from util.machine import available_cores
+from rnd.training.colab import find_hardware
+from rnd.util.machine import available_cores
 
 _TEST_SECONDS = 180
 _RUN_SECONDS = 60  # for each arm; with the tests, all ends within 8 minutes

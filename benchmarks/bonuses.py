@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import curves, harness
-from training.report.statistics import Curve
-from training.report.style import styled
+from rnd.training.report.statistics import Curve
+from rnd.training.report.style import styled
 
 BONUSES = ("noveld", "count", "e3b", "e3b-rnd", "rnd", "snd", "icm", "none")
 _TASKS = ("DoorKey-8x8", "MultiRoom-N4-S5", "KeyCorridorS3R3")

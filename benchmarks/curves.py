@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from training.report.statistics import Curve, band
-from training.report.style import count_in_steps, draw_band, pens, styled
+from rnd.training.report.statistics import Curve, band
+from rnd.training.report.style import count_in_steps, draw_band, pens, styled
 
 Arms = dict[tuple[str, ...], dict[int, Curve]]  # by their names, such as a task's and an arm's, then by seed
 

@@ -43,7 +43,7 @@ def start(folder: Path, settings: Settings) -> psutil.Popen:
     ]
     with output_path(folder).open("a") as output:
         return psutil.Popen(
-            [*python, "training", "train", *flags],
+            [*python, "rnd", "train", *flags],
             env=os.environ | _VARIABLES,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -63,11 +63,11 @@ def sweep(
     A run stops early once its folder satisfies `until`. A sweep's runs have one rank, so those with "ranks"
     follow, one at a time and to their end.
     """
-    from training.settings import Request, read_settings  # late: most benchmarks stay free of torch
-    from training.sweep.command import prepare, require_finished
-    from training.sweep.scheduler import run_jobs
-    from util.config.layers import entries_of
-    from util.signals import StopFlag
+    from rnd.training.settings import Request, read_settings  # late: most benchmarks stay free of torch
+    from rnd.training.sweep.command import prepare, require_finished
+    from rnd.training.sweep.scheduler import run_jobs
+    from rnd.util.config.layers import entries_of
+    from rnd.util.signals import StopFlag
 
     def request(preset: str | None = None, config: Path | None = None, **flags: Any) -> Request:
         return Request.read(preset, read_settings(config) if config else [], entries_of(flags, "a benchmark"))
@@ -89,7 +89,7 @@ def score_best(folder: Path, episodes: int = 100) -> float:
 
 def rnd(*arguments: str | Path) -> str:
     """What the `rnd` command prints."""
-    command = [sys.executable, "-P", "-m", "training", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", "rnd", *map(str, arguments)]
     return subprocess.check_output(command, env=os.environ | _VARIABLES, text=True)
 
 

@@ -14,12 +14,12 @@ import psutil
 from benchmarks import harness
 from benchmarks.harness import Settings
 from benchmarks.stable_baselines import STEPS_A_LINE
-from environments.contract import EnvSpec
-from training.algorithms.q_learning.actor import layout
-from training.algorithms.replay.geometry import Geometry
-from training.algorithms.replay.store import Replay, ReplaySettings
-from training.settings import Request
-from util.shared import SharedArrays
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithms.q_learning.actor import layout
+from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.algorithms.replay.store import Replay, ReplaySettings
+from rnd.training.settings import Request
+from rnd.util.shared import SharedArrays
 
 _EARLY_REPLAY = {"replay_start_steps": 256}
 # With at least as many weights as Stable-Baselines3's networks have.

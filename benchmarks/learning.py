@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks import curves, harness
 from benchmarks.tasks import TASKS
-from training.report.statistics import Curve
-from util.config.schema import Config
+from rnd.training.report.statistics import Curve
+from rnd.util.config.schema import Config
 
 _DATA = harness.RESULTS / "learning.csv"
 _ARMS = [(name, arm) for name, task in TASKS.items() for arm in task.arms]

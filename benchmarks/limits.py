@@ -6,10 +6,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from environments.atari_env import AtariEnv
-from environments.contract import EnvSettings
-from util.config.schema import Config
-from util.machine import available_cores
+from rnd.environments.atari_env import AtariEnv
+from rnd.environments.contract import EnvSettings
+from rnd.util.config.schema import Config
+from rnd.util.machine import available_cores
 
 # At the paper's size with plain convolutions: acting 18, four passes of 48, scoring 29, the predictor 43.
 FLOP_PER_STEP = 280e6

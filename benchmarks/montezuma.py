@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import curves, harness
-from training.report.statistics import Curve
+from rnd.training.report.statistics import Curve
 
 _SETTINGS = harness.ONE_CORE | {"preset": "montezuma-fast"}
 _WINDOW, _POINTS, _MASTERED = 100, 200, 0.9

@@ -20,16 +20,16 @@ import numpy as np
 import psutil
 
 from benchmarks import curves, harness
-from environments.atari_env import AtariEnv
-from environments.atari_ids import games
-from environments.particles import Flight, ParticleWorker, State
-from environments.restoring import Action, as_choice, checksum
-from training.report.statistics import Curve
-from training.runs.status import last_line
-from training.search.route_files import BEST, route_settings
-from util.config.schema import Config
-from util.errors import BadInput
-from util.run_folder import saved_updates
+from rnd.environments.atari_env import AtariEnv
+from rnd.environments.atari_ids import games
+from rnd.environments.particles import Flight, ParticleWorker, State
+from rnd.environments.restoring import Action, as_choice, checksum
+from rnd.training.report.statistics import Curve
+from rnd.training.runs.status import last_line
+from rnd.training.search.route_files import BEST, route_settings
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.run_folder import saved_updates
 
 _SEARCH: harness.Settings = {"algorithm": "search"}
 _BUDGET, _RATE_STEPS, _POINTS = 3_000_000, 200_000, 150

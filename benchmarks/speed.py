@@ -9,8 +9,8 @@ from typing import Any
 
 from benchmarks import harness, limits, peer
 from benchmarks.harness import Settings
-from util.config.schema import Config
-from util.machine import available_cores
+from rnd.util.config.schema import Config
+from rnd.util.machine import available_cores
 
 _PHASES = ("environments", "inference", "learning", "saving")
 # CleanRL's defaults. Neither side warms up.

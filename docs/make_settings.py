@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from training.algorithms.table import ALGORITHMS
-from training.commands.flags import shown_default
-from training.settings import DEFAULT_PRESET, PRESETS, Request
-from util.config.schema import Config, key_of, scope_of
+from rnd.training.algorithms.table import ALGORITHMS
+from rnd.training.commands.flags import shown_default
+from rnd.training.settings import DEFAULT_PRESET, PRESETS, Request
+from rnd.util.config.schema import Config, key_of, scope_of
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- Below this line, `python -m docs.make_settings` writes the page. -->\n"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from environments.contract import Choice
-from environments.observations import as_array, leaves
-from util.errors import BadInput
+from rnd.environments.contract import Choice
+from rnd.environments.observations import as_array, leaves
+from rnd.util.errors import BadInput
 
 MAX_JOINT_ACTIONS = 10_000  # with more combinations, each component gets a head of its own
 MAX_OUTPUTS = 65_536

@@ -6,11 +6,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from environments.atari_env import AtariEnv
-from environments.atari_ids import find_rom
-from environments.contract import EnvSettings
-from environments.episodes import PLACE
-from environments.making import make_gymnasium
+from rnd.environments.atari_env import AtariEnv
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import EnvSettings
+from rnd.environments.episodes import PLACE
+from rnd.environments.making import make_gymnasium
 
 
 def make_as_trained(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:

@@ -11,11 +11,11 @@ import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
-from environments import montezuma
-from environments.contract import EnvSettings, EnvSpec, Frame, Step, UnreadableSnapshot
-from environments.episodes import PLACE, Place
-from environments.shrinking import Shrinker
-from util.errors import BadInput
+from rnd.environments import montezuma
+from rnd.environments.contract import EnvSettings, EnvSpec, Frame, Step, UnreadableSnapshot
+from rnd.environments.episodes import PLACE, Place
+from rnd.environments.shrinking import Shrinker
+from rnd.util.errors import BadInput
 
 _SETTLING_FRAMES = 4  # enough for every game to leave the middle of a frame
 ROOM_ADDRESSES = {montezuma.ROM: 3, "pitfall": 1}

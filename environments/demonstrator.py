@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from environments import generators
-from environments.contract import Environment, EnvSettings, Frame, UnreadableSnapshot, copy_frame
-from environments.replay import Replayable
-from environments.restarts import RestartPoint, restartable_snapshot
-from environments.worker import blaming, close_or_warn, import_its_modules, make_environment
-from util.child import Heartbeat
-from util.errors import BadInput
+from rnd.environments import generators
+from rnd.environments.contract import Environment, EnvSettings, Frame, UnreadableSnapshot, copy_frame
+from rnd.environments.replay import Replayable
+from rnd.environments.restarts import RestartPoint, restartable_snapshot
+from rnd.environments.worker import blaming, close_or_warn, import_its_modules, make_environment
+from rnd.util.child import Heartbeat
+from rnd.util.errors import BadInput
 
 _MOST_POINTS = 512
 

@@ -7,8 +7,8 @@ from functools import cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from environments.contract import Step
-from util.console import warn
+from rnd.environments.contract import Step
+from rnd.util.console import warn
 
 MAX_INFO_KEYS = 64
 SUCCESS = "is_success"

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from environments.making import layers
-from environments.observations import leaves
-from util.seeds import derive_seed
+from rnd.environments.making import layers
+from rnd.environments.observations import leaves
+from rnd.util.seeds import derive_seed
 
 _KINDS = (np.random.Generator, np.random.RandomState, random.Random)
 _marked: list[int] = []

@@ -11,13 +11,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from environments import generators
-from environments.actions import MASK, DiscreteActions, action_writer
-from environments.contract import Choice, EnvSettings, EnvSpec, Frame, Shapes, Step
-from environments.making import layers, make_gymnasium
-from environments.observations import ObservationReader, as_array
-from environments.registration import describe_registration
-from util.errors import BadInput
+from rnd.environments import generators
+from rnd.environments.actions import MASK, DiscreteActions, action_writer
+from rnd.environments.contract import Choice, EnvSettings, EnvSpec, Frame, Shapes, Step
+from rnd.environments.making import layers, make_gymnasium
+from rnd.environments.observations import ObservationReader, as_array
+from rnd.environments.registration import describe_registration
+from rnd.util.errors import BadInput
 
 _RESET_API = "reset(seed=None, options=None) must return (observation, info), as Gymnasium's API has it"
 _STEP_API = "step() must return (observation, reward, terminated, truncated, info)"

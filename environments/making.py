@@ -5,17 +5,17 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from environments import atari_ids
-from environments.contract import PARALLEL_ENV, EnvSettings
-from environments.user_modules import describe_error, import_user_class, import_user_module, user_folders
-from util.arguments import as_arguments
-from util.errors import BadInput
+from rnd.environments import atari_ids
+from rnd.environments.contract import PARALLEL_ENV, EnvSettings
+from rnd.environments.user_modules import describe_error, import_user_class, import_user_module
+from rnd.util.arguments import as_arguments
+from rnd.util.errors import BadInput
 
 TURN_BASED = (
     f"Turn-based (AEC) environments are not supported: name a module's {PARALLEL_ENV}, in which all agents "
@@ -30,7 +30,7 @@ def user_modules(settings: EnvSettings) -> list[str]:
 
 
 def make_gymnasium(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
-    with user_folders() if user_modules(settings) else nullcontext(), ExitStack() as on_failure:
+    with ExitStack() as on_failure:
         with naming_the_cause("Its arguments are set by EnvKwargs", bool(settings.env_kwargs)):
             env = _make_bare(settings.env_name, settings.env_kwargs, render_mode)
         on_failure.callback(env.close)

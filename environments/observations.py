@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 from gymnasium import spaces
 
-from environments.contract import Frame
-from util.console import warn
-from util.errors import BadInput, RunFailed
+from rnd.environments.contract import Frame
+from rnd.util.console import warn
+from rnd.util.errors import BadInput, RunFailed
 
 SMALLEST_PICTURE = 36  # pixels a side. Smaller ones are grids of symbols, which resizing would blur.
 MAX_VECTOR_SIZE = 65_536

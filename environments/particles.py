@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from environments.contract import EnvSettings, Frame, Step, copy_frame
-from environments.episodes import PLACE
-from environments.restoring import (
+from rnd.environments.contract import EnvSettings, Frame, Step, copy_frame
+from rnd.environments.episodes import PLACE
+from rnd.environments.restoring import (
     Action,
     RestorableGame,
     RestorableGym,
@@ -22,9 +22,9 @@ from environments.restoring import (
     make_restorable,
     random_action,
 )
-from environments.worker import blaming, close_or_warn, import_its_modules
-from util.child import Heartbeat
-from util.errors import RunFailed
+from rnd.environments.worker import blaming, close_or_warn, import_its_modules
+from rnd.util.child import Heartbeat
+from rnd.util.errors import RunFailed
 
 # A power of two, as the periods of most animations are: the samples then show fewer of their phases.
 SAMPLE_EVERY_STEPS = 4

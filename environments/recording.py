@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from environments.contract import Choice, Environment, Frame, Step, copy_frame
-from environments.episodes import PLACE
+from rnd.environments.contract import Choice, Environment, Frame, Step, copy_frame
+from rnd.environments.episodes import PLACE
 
 # Of a step: "screen" [H, W, 3] uint8, the frames "before" and "frame", "action", "reward" and "room".
 Shot = dict[str, Any]

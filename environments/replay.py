@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from environments import generators
-from environments.contract import Frame, Step, UnreadableSnapshot
-from environments.gym_env import GymEnv
-from environments.multi_agent.parallel_env import ParallelEnvironment
-from environments.user_modules import describe_error
+from rnd.environments import generators
+from rnd.environments.contract import Frame, Step, UnreadableSnapshot
+from rnd.environments.gym_env import GymEnv
+from rnd.environments.multi_agent.parallel_env import ParallelEnvironment
+from rnd.environments.user_modules import describe_error
 
 MAX_STEPS, MAX_NUMBERS = 10_000, 200_000  # in one episode's actions, which are copied at every update
 

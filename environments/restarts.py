@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
-from environments import generators
-from environments.atari_env import AtariEnv, without_sticky_draws
-from environments.contract import Environment, Frame, Step, UnreadableSnapshot
-from environments.episodes import RESTARTED
-from util.errors import BadInput
+from rnd.environments import generators
+from rnd.environments.atari_env import AtariEnv, without_sticky_draws
+from rnd.environments.contract import Environment, Frame, Step, UnreadableSnapshot
+from rnd.environments.episodes import RESTARTED
+from rnd.util.errors import BadInput
 
 ONE_FROM_RESET_IN = 4  # environments. The others restart
 _SLACK, _SPARE_STEPS = 1.5, 30  # a leg may take so many times the route's steps, and so many more

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from ale_py import ALEState
 
-from environments import generators
-from environments.atari_env import AtariEnv
-from environments.atari_ids import find_rom
-from environments.contract import EnvSettings, EnvSpec, Frame, Step, UnreadableSnapshot, copy_frame
-from environments.gym_env import GymEnv
-from util.errors import BadInput
-from util.seeds import derive_seed
+from rnd.environments import generators
+from rnd.environments.atari_env import AtariEnv
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import EnvSettings, EnvSpec, Frame, Step, UnreadableSnapshot, copy_frame
+from rnd.environments.gym_env import GymEnv
+from rnd.util.errors import BadInput
+from rnd.util.seeds import derive_seed
 
 Action = int | tuple[int, ...] | tuple[float, ...]  # a Choice that cannot change
 NOT_REPEATABLE = (

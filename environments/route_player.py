@@ -6,14 +6,14 @@ It plays an Atari game on the bare emulator, so that no fault of our own steppin
 from collections.abc import Sequence
 from typing import Any
 
-from environments.atari_env import ROOM_ADDRESSES, AtariEnv, load_emulator
-from environments.atari_ids import find_rom
-from environments.contract import Environment, EnvSettings
-from environments.recording import Recorded, Shot
-from environments.replay import Replayable
-from environments.restoring import Action, as_choice, episode_seed, new_gym_env
-from environments.worker import blaming, close_or_warn, import_its_modules
-from util.child import Heartbeat
+from rnd.environments.atari_env import ROOM_ADDRESSES, AtariEnv, load_emulator
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import Environment, EnvSettings
+from rnd.environments.recording import Recorded, Shot
+from rnd.environments.replay import Replayable
+from rnd.environments.restoring import Action, as_choice, episode_seed, new_gym_env
+from rnd.environments.worker import blaming, close_or_warn, import_its_modules
+from rnd.util.child import Heartbeat
 
 
 class RoutePlayer:

@@ -1,12 +1,14 @@
 """The environment worker. It owns a slice of the environments, and their columns of the rollout slots.
 
 It plays the actions that it finds in a slot, writes what follows, and resets an episode in the step that
-ends it. Its messages are builtins only: see environments/user_modules.py.
+ends it.
 """
 
 import copy
 import dataclasses
 import math
+import multiprocessing
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,10 +17,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from environments import generators
-from environments.atari_env import AtariEnv
-from environments.atari_ids import find_rom
-from environments.contract import (
+from rnd.environments import generators
+from rnd.environments.atari_env import AtariEnv
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import (
     PART_DTYPES,
     Environment,
     EnvSettings,
@@ -27,20 +29,20 @@ from environments.contract import (
     UnreadableSnapshot,
     is_multi_agent,
 )
-from environments.episodes import NOWHERE, PLACE, RESTARTED, add_step, finish, new_episode
-from environments.gym_env import GymEnv
-from environments.making import user_modules
-from environments.multi_agent.parallel_env import ParallelEnvironment
-from environments.recording import Recorded, Shot
-from environments.replay import Replayable
-from environments.restarts import ONE_FROM_RESET_IN, Restarting, RestartPoint
-from environments.user_modules import describe_error, give_way_for_good, import_user_module, user_folders
-from util.child import Heartbeat
-from util.console import warn
-from util.errors import BadInput, RunFailed
-from util.machine import resident_bytes
-from util.seeds import derive_seed
-from util.shared import SharedArrays
+from rnd.environments.episodes import NOWHERE, PLACE, RESTARTED, add_step, finish, new_episode
+from rnd.environments.gym_env import GymEnv
+from rnd.environments.making import user_modules
+from rnd.environments.multi_agent.parallel_env import ParallelEnvironment
+from rnd.environments.recording import Recorded, Shot
+from rnd.environments.replay import Replayable
+from rnd.environments.restarts import ONE_FROM_RESET_IN, Restarting, RestartPoint
+from rnd.environments.user_modules import describe_error, import_user_module, user_folders
+from rnd.util.child import Heartbeat
+from rnd.util.console import warn
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.machine import resident_bytes
+from rnd.util.seeds import derive_seed
+from rnd.util.shared import SharedArrays
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 _DRAWS_FROM_GLOBALS = (
@@ -60,11 +62,11 @@ def make_environment(
 def import_its_modules(settings: EnvSettings) -> None:
     """Ahead of the first environment, so that the generators of the libraries that they import get a seed."""
     generators.seed_globals(derive_seed(settings.seed, "import"))
-    if (modules := user_modules(settings)) and not find_rom(settings.env_name):
-        give_way_for_good()
-        with user_folders():
-            for module in modules:
-                import_user_module(module)
+    modules = [] if find_rom(settings.env_name) else user_modules(settings)
+    if modules and multiprocessing.parent_process():
+        sys.path[:0] = user_folders()  # for good, as in a script: an entry point is imported late
+    for module in modules:
+        import_user_module(module)
 
 
 @contextmanager

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rnd.commands import evaluate, report, sweep, train
-from rnd.imports import ROOT, generic_names_from
 from rnd.spec import Spec
+from rnd.version import __version__
 
 if TYPE_CHECKING:
     from rnd.bonus import Bonus, RNDBonus, Transitions
     from rnd.networks.encoders import Encoder, Preprocessor
-    from training.evaluation.loaded_policy import LoadedPolicy
-    from training.wrapper.wrapper import BonusWrapper
+    from rnd.training.evaluation.loaded_policy import LoadedPolicy
+    from rnd.training.wrapper.wrapper import BonusWrapper
 
-__version__ = "0.2.0"
 __all__ = [
     "Bonus",
     "BonusWrapper",
@@ -34,7 +33,7 @@ __all__ = [
 # These are imported on first use, so that `rnd.train` and the command line start without torch.
 _MODULES = dict.fromkeys(["Bonus", "RNDBonus", "Transitions"], "rnd.bonus")
 _MODULES |= dict.fromkeys(["Encoder", "Preprocessor"], "rnd.networks.encoders")
-_MODULES |= {"BonusWrapper": "training.wrapper.wrapper"}
+_MODULES |= {"BonusWrapper": "rnd.training.wrapper.wrapper"}
 
 
 def load_policy(run_or_checkpoint: str | os.PathLike[str], best: bool = False) -> "LoadedPolicy | Any":
@@ -45,13 +44,12 @@ def load_policy(run_or_checkpoint: str | os.PathLike[str], best: bool = False) -
     Raises:
         ValueError: the checkpoint, its environment, or its bonus or encoder cannot be loaded.
     """
-    with generic_names_from([str(ROOT)]):  # the caller may have a util.py
-        loading = importlib.import_module("training.evaluation.loaded_policy")
-    return loading.load_policy(Path(run_or_checkpoint).expanduser(), best)
+    from rnd.training.evaluation import loaded_policy
+
+    return loaded_policy.load_policy(Path(run_or_checkpoint).expanduser(), best)
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        with generic_names_from([str(ROOT)]):
-            return getattr(importlib.import_module(_MODULES[name]), name)
+        return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'rnd' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Running `training` in a fresh interpreter: for the `rnd` command, `rnd.train` and its kin, and a sweep.
+"""Running a command in a fresh interpreter: for `rnd.train` and its kin, and for a sweep.
 
 The other end of a call is `training/commands/launched.py`.
 """
@@ -17,11 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from rnd.imports import GENERIC_NAMES, PATH_VARIABLE, ROOT
+_HOME = Path(__file__).resolve().parent.parent  # the folder that holds the package
 
 
 class Call:
-    """One of `training`'s commands, under way. It saves and stops when we hang up, or die."""
+    """One of the commands, under way. It saves and stops when we hang up, or die."""
 
     def __init__(
         self, request: Mapping[str, Any], output: IO[bytes] | int | None, variables: Mapping[str, str]
@@ -30,9 +30,11 @@ class Call:
         # Above the standard streams' numbers, one of which is free if the caller was started without it.
         with tempfile.TemporaryFile() as file:
             self._answer = os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))
-        text = json.dumps(named({**request, "answer": self._answer.fileno()}), default=_plain)
+        text = json.dumps(
+            named({**request, "path": sys.path, "answer": self._answer.fileno()}), default=_plain
+        )
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "training", "launched"],
+            [sys.executable, "-P", "-m", "rnd", "launched"],
             env={**os.environ, "PYTHONPATH": _python_path(), "PYTHONIOENCODING": "utf-8", **variables},
             stdin=subprocess.PIPE,
             stdout=output,
@@ -62,7 +64,7 @@ def call(command: str, **arguments: Any) -> Any:
     """Run a command to its end, relay its output, errors and interrupts, and return its result."""
     # A notebook shows only what passes through sys.stdout; a terminal gets the progress bar.
     output = None if sys.stdout is not None and sys.stdout.isatty() else subprocess.PIPE
-    running = Call({"command": command, "path": sys.path, **arguments}, output, {})
+    running = Call({"command": command, **arguments}, output, {})
     process, interrupted = running.process, False
     while True:
         try:
@@ -80,16 +82,6 @@ def call(command: str, **arguments: Any) -> Any:
     if process.returncode:
         raise (ValueError if process.returncode == 2 else RuntimeError)(outcome.get("error"))
     return outcome["result"]
-
-
-def command() -> None:
-    """The `rnd` command. It starts afresh too, or a util.py on PYTHONPATH would hide our package."""
-    environment = {
-        **os.environ,
-        "PYTHONPATH": _python_path(),
-        PATH_VARIABLE: os.environ.get("PYTHONPATH", ""),
-    }
-    os.execve(sys.executable, [sys.executable, "-P", "-m", "training", *sys.argv[1:]], environment)
 
 
 def named(tree: Any, depth: int = 0) -> Any:
@@ -138,12 +130,8 @@ def _importable_name(kind: type) -> str:
 
 
 def _python_path() -> str:
-    """The caller's, less any folder that would hide our packages. Environment workers still get those."""
-    generic = [name + ending for name in GENERIC_NAMES for ending in (".py", "/__init__.py")]
-    theirs = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    paths = [entry for entry in theirs if not any(Path(entry, name).exists() for name in generic)]
+    """With the clone, if that is where this process found the package."""
+    found = {Path(entry).resolve() for entry in sys.path}
     # On PYTHONPATH, site-packages would come before the standard library.
-    installed = ROOT in (
-        Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())
-    )
-    return os.pathsep.join(paths if installed else [str(ROOT), *paths])
+    found -= {Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())}
+    return os.pathsep.join(filter(None, [str(_HOME) * (_HOME in found), os.environ.get("PYTHONPATH")]))

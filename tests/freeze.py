@@ -5,10 +5,10 @@ import shutil
 import tempfile
 from contextlib import chdir
 
+from rnd.util.checkpoints import VERSION
 from tests.runs import DATA, GAME, SEARCH, TOY, lines, newest, train, under
 from tests.training.test_bonus_wrapper import play, wanderers
 from tests.training.test_demonstrations import write_descent
-from util.checkpoints import VERSION
 
 _UPDATES = 4
 _CARTPOLE = TOY | {"env_name": "CartPole-v1", "learning_rate": 0.01}

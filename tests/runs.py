@@ -12,11 +12,11 @@ from pathlib import Path
 import psutil
 import torch
 
-from training.runs.supervisor import train as supervise
-from training.settings import Request, read_settings
-from util.config.layers import entries_of
-from util.config.schema import Config
-from util.signals import StopFlag
+from rnd.training.runs.supervisor import train as supervise
+from rnd.training.settings import Request, read_settings
+from rnd.util.config.layers import entries_of
+from rnd.util.config.schema import Config
+from rnd.util.signals import StopFlag
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -109,13 +109,18 @@ def run(settings, **changes):
     return subprocess.run(command(settings, **changes), env=ENVIRONMENT, capture_output=True, text=True)
 
 
-def rnd(*arguments, path=()):
-    """The `rnd` command as it is installed, with `path` on PYTHONPATH."""
-    script = f"import sys; sys.path[0] = {str(ROOT)!r}; from rnd.launcher import command; command()"
+def rnd(*arguments, path=(str(ROOT),)):
+    """The `rnd` command, with `path` as PYTHONPATH."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path)}
     return subprocess.run(
-        [sys.executable, "-c", script, *arguments], env=environment, capture_output=True, text=True
+        [sys.executable, "-P", "-m", "rnd", *arguments], env=environment, capture_output=True, text=True
     )
+
+
+def as_a_users_folder():
+    """Returns variables under which processes find `tests` here, and nothing else of the clone but `rnd`."""
+    Path("tests").symlink_to(ROOT / "tests")
+    return ENVIRONMENT | {"PYTHONPATH": ""}
 
 
 @contextmanager
@@ -158,7 +163,9 @@ def copy_of_the_source():
     """For pip to build from, since it leaves files behind."""
     source = Path.cwd() / "source"
     for name in ("rnd", "environments", "training", "util"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     return source

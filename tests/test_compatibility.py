@@ -10,15 +10,15 @@ import pytest
 import torch
 
 import rnd
+from rnd.training.commands.arguments import make_parser
+from rnd.training.runs.identity import default_folder
+from rnd.training.runs.status import Status
+from rnd.training.settings import PRESETS, Request
+from rnd.util.config.layers import ALIASES
+from rnd.util.config.schema import Config, key_of
 from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
 from tests.runs import rnd as command
 from tests.training.test_bonus_wrapper import play, wanderers
-from training.commands.arguments import make_parser
-from training.runs.identity import default_folder
-from training.runs.status import Status
-from training.settings import PRESETS, Request
-from util.config.layers import ALIASES
-from util.config.schema import Config, key_of
 
 SURFACE = json.loads((DATA / "public-surface.json").read_text())
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from rnd.networks.layers import share_patches
+from rnd.training.states import DeviceStacks, States
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device, explaining_out_of_memory
+from rnd.util.shared import SharedArrays
 from rnd.weights import unflatten, weights_of
-from training.states import DeviceStacks, States
-from util.config.schema import Config
-from util.devices import Device, explaining_out_of_memory
-from util.shared import SharedArrays
 
 _PATCH_GROUP = 32  # environments: fewer would share too few patches
 

@@ -6,20 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from environments.worker import Worker
+from rnd.environments.worker import Worker
 
 if TYPE_CHECKING:
-    from environments.contract import EnvSpec
+    from rnd.environments.contract import EnvSpec
     from rnd.networks.encoders import Encoder
     from rnd.networks.trunk import Trunk
-    from training.actor import LocalActor
-    from training.env_runner import ParallelEnvironmentRunner, Runner
-    from training.learner import Agent, AgentContext
-    from training.runs.run import Run
-    from training.trainer import Lockstep
-    from util.config.schema import Config
-    from util.placement import Placement
-    from util.shared import Layout
+    from rnd.training.actor import LocalActor
+    from rnd.training.env_runner import ParallelEnvironmentRunner, Runner
+    from rnd.training.learner import Agent, AgentContext
+    from rnd.training.runs.run import Run
+    from rnd.training.trainer import Lockstep
+    from rnd.util.config.schema import Config
+    from rnd.util.placement import Placement
+    from rnd.util.shared import Layout
 
 
 def _accept(config: Config) -> None:

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from environments.contract import PART_DTYPES, EnvSpec
+from rnd.environments.contract import PART_DTYPES, EnvSpec
 from rnd.rollout import Rollout, Steps
+from rnd.util.config.schema import Config
+from rnd.util.shared import Layout, SharedArrays
 from rnd.weights import flatten, weights_of
-from util.config.schema import Config
-from util.shared import Layout, SharedArrays
 
 Kind = TypeVar("Kind", bound=Steps)
 

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 import rnd
-from training.runs.room_map import FILE as MAP
-from training.settings import Request
-from util import xla
-from util.config.layers import entries_of
-from util.console import warn
-from util.jsonl import read_lines
-from util.run_folder import CONFIG, CONSOLE, EVALUATIONS, METRICS, RECORDS, saved_updates
+from rnd.training.runs.room_map import FILE as MAP
+from rnd.training.settings import Request
+from rnd.util import xla
+from rnd.util.config.layers import entries_of
+from rnd.util.console import warn
+from rnd.util.jsonl import read_lines
+from rnd.util.run_folder import CONFIG, CONSOLE, EVALUATIONS, METRICS, RECORDS, saved_updates
 
 _TRIAL_UPDATES = 4  # XLA compiles in the first two
 _POLL_SECONDS = 5.0

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from environments.worker import Worker
-from training.pool import WorkerPool
-from util.child import Child
+from rnd.environments.worker import Worker
+from rnd.training.pool import WorkerPool
+from rnd.util.child import Child
 
 
 class Collection:

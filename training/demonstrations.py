@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from environments.atari_ids import find_rom
-from environments.demonstrator import Demonstrator
-from training.pool import ask_probe
-from training.search.route_files import BEST, route_settings
-from training.search.routes import describe_route
-from util.config.schema import Config
-from util.console import note, say
-from util.errors import BadInput
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.demonstrator import Demonstrator
+from rnd.training.pool import ask_probe
+from rnd.training.search.route_files import BEST, route_settings
+from rnd.training.search.routes import describe_route
+from rnd.util.config.schema import Config
+from rnd.util.console import note, say
+from rnd.util.errors import BadInput
 
 SavedRoute = dict[str, Any]  # the fields of a _RouteFile, and the `source` that the settings gave
 

@@ -7,23 +7,23 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from environments.contract import EnvSpec
-from environments.worker import Worker
-from training.actor import Actor
-from training.algorithm import Algorithm
-from training.buffers import SharedModel
-from training.collection import Collection
-from training.networks import random_actions
-from training.pool import WorkerPool
-from training.runs.display import Display
-from training.runs.room_map import tally_rooms
-from training.runs.run import EpisodeLog
-from training.states import States
-from util.config.schema import Config
-from util.console import is_quiet, note, warn
-from util.seeds import derive_seed
-from util.shared import SharedArrays
-from util.signals import StopFlag
+from rnd.environments.contract import EnvSpec
+from rnd.environments.worker import Worker
+from rnd.training.actor import Actor
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import SharedModel
+from rnd.training.collection import Collection
+from rnd.training.networks import random_actions
+from rnd.training.pool import WorkerPool
+from rnd.training.runs.display import Display
+from rnd.training.runs.room_map import tally_rooms
+from rnd.training.runs.run import EpisodeLog
+from rnd.training.states import States
+from rnd.util.config.schema import Config
+from rnd.util.console import is_quiet, note, warn
+from rnd.util.seeds import derive_seed
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 
 _CHECKPOINT_KEYS = {"hidden_states": "memory"}
 

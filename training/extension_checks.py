@@ -9,23 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from environments.contract import PART_DTYPES, EnvSpec
 from rnd.bonus import Bonus, Transitions
 from rnd.bonus.base import environment_keys
 from rnd.bonus.intrinsic import raw_rewards
+from rnd.environments.contract import PART_DTYPES, EnvSpec
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
 from rnd.execution.hogwild import private_state
 from rnd.networks.encoders import Encoder, Preprocessor
 from rnd.rollout import Steps
 from rnd.spec import ExtensionError
+from rnd.training.algorithm import Algorithm
+from rnd.training.extensions import blaming, build_bonus, build_encoder
+from rnd.training.networks import random_actions
+from rnd.util.checkpoints import copy_to_host, non_finite
+from rnd.util.config.schema import Config
+from rnd.util.console import note, warn
 from rnd.weights import weights_of
-from training.algorithm import Algorithm
-from training.extensions import blaming, build_bonus, build_encoder
-from training.networks import random_actions
-from util.checkpoints import copy_to_host, non_finite
-from util.config.schema import Config
-from util.console import note, warn
 
 _MOST_STEPS, _MOST_ENVS, _SAMPLES = 256, 4, 32
 _OUR_LOSSES = ("policy", "value_ext", "value_int", "sigma", "imitation_policy", "imitation_value", "cloning")

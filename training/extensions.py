@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from environments.contract import EnvSpec
-from environments.user_modules import describe_error, import_user_class
 from rnd.bonus import Bonus, CountBonus, E3BBonus, E3BRNDBonus, ICMBonus, NovelDBonus, RNDBonus, SNDBonus
+from rnd.environments.contract import EnvSpec
+from rnd.environments.user_modules import describe_error, import_user_class
 from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
 from rnd.networks.foreground import ForegroundEncoder
 from rnd.spec import ExtensionError, Grid, Spec
-from util.arguments import as_arguments
-from util.config.schema import Config
-from util.config.values import read_class_name
-from util.errors import BadInput
+from rnd.util.arguments import as_arguments
+from rnd.util.config.schema import Config
+from rnd.util.config.values import read_class_name
+from rnd.util.errors import BadInput
 
 BONUSES: dict[str, type[Bonus]] = {
     "rnd": RNDBonus,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from environments.atari_ids import find_rom
-from environments.contract import EnvSpec
-from training.settings import DEFAULT_PRESET, Request
-from util.config.schema import Config, key_of
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import EnvSpec
+from rnd.training.settings import DEFAULT_PRESET, Request
+from rnd.util.config.schema import Config, key_of
 
 _ATARI = ("use_sticky_action", "sticky_action_prob", "frame_skip", "noop_starts", "terminal_on_life_loss")
 _IMAGE = ("image_height", "image_width", "normalize_images")

@@ -13,32 +13,32 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from environments.contract import EnvSpec
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.ppo import PPOAgent
 from rnd.agents.q_learning import QAgent
 from rnd.agents.train_state import Schedule
 from rnd.bonus import Bonus
+from rnd.environments.contract import EnvSpec
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
 from rnd.execution.peers import Peers
 from rnd.rollout import Rollout
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import SharedModel
+from rnd.training.demonstrations import Demonstration
+from rnd.training.networks import build_executor, build_policy, initial_networks
+from rnd.util.checkpoints import copy_to_host
+from rnd.util.child import Child, Heartbeat
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device, explaining_out_of_memory
+from rnd.util.errors import RunFailed, Stopped
+from rnd.util.machine import release_freed_memory
+from rnd.util.placement import Placement
+from rnd.util.ranks import join_learners, lost_contact
+from rnd.util.seeds import derive_seed
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 from rnd.weights import flatten, weights_of
-from training.algorithm import Algorithm
-from training.buffers import SharedModel
-from training.demonstrations import Demonstration
-from training.networks import build_executor, build_policy, initial_networks
-from util.checkpoints import copy_to_host
-from util.child import Child, Heartbeat
-from util.config.schema import Config
-from util.devices import Device, explaining_out_of_memory
-from util.errors import RunFailed, Stopped
-from util.machine import release_freed_memory
-from util.placement import Placement
-from util.ranks import join_learners, lost_contact
-from util.seeds import derive_seed
-from util.shared import SharedArrays
-from util.signals import StopFlag
 
 _HUGE_REWARD = 1e9  # the square of its gradient comes near the largest float32
 _INTRINSIC_METRICS = ("loss/value_int", "value/explained_variance_int", "value/mean_int")

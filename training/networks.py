@@ -7,19 +7,19 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from environments.contract import EnvSpec
 from rnd.bonus import Bonus
+from rnd.environments.contract import EnvSpec
 from rnd.execution.executor import Executor
 from rnd.execution.peers import Peers
 from rnd.networks.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from rnd.networks.layers import share_patches
 from rnd.networks.trunk import Trunk
-from training.algorithm import Algorithm
-from training.extensions import build_bonus, build_encoder
-from util.config.schema import Config
-from util.devices import Device
-from util.errors import BadInput
-from util.seeds import derive_seed
+from rnd.training.algorithm import Algorithm
+from rnd.training.extensions import build_bonus, build_encoder
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.errors import BadInput
+from rnd.util.seeds import derive_seed
 
 PAPER_PREDICTOR_ENVS = 32  # the paper keeps the predictor's batch at its size with this many environments
 _MICROBATCH_VALUES = 416 * 4 * 84 * 84  # its input on the CPU: more would share more patches, but take memory

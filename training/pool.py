@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from environments.contract import EnvSettings, EnvSpec
-from environments.worker import Probe, Worker
-from util.child import ChildGroup, Children
-from util.config.schema import Config
-from util.shared import SharedArrays
-from util.signals import StopFlag
+from rnd.environments.contract import EnvSettings, EnvSpec
+from rnd.environments.worker import Probe, Worker
+from rnd.util.child import ChildGroup, Children
+from rnd.util.config.schema import Config
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 
 
 def ask_probe(

@@ -2,13 +2,13 @@
 
 import torch
 
-from environments.contract import EnvSpec
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithm import Algorithm
+from rnd.training.networks import build_bonuses, build_policy, microbatch_size, sample_values
+from rnd.util.config.schema import Config
+from rnd.util.placement import Placement
+from rnd.util.shared import layout_bytes
 from rnd.weights import weights_of
-from training.algorithm import Algorithm
-from training.networks import build_bonuses, build_policy, microbatch_size, sample_values
-from util.config.schema import Config
-from util.placement import Placement
-from util.shared import layout_bytes
 
 TORCH_PROCESS_BYTES = 330_000_000
 CUDA_CONTEXT_BYTES = 600_000_000  # assumed: it varies with the GPU and the driver

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from environments.contract import EnvSpec
-from training.actor import Actor
-from training.algorithm import Algorithm
-from training.buffers import SharedModel
-from training.env_runner import ParallelEnvironmentRunner, join_states
-from training.pool import WorkerPool
-from training.runs.run import EpisodeLog
-from util.child import Child, ChildGroup, Children, Heartbeat
-from util.config.schema import Config
-from util.shared import SharedArrays
-from util.signals import StopFlag
+from rnd.environments.contract import EnvSpec
+from rnd.training.actor import Actor
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import SharedModel
+from rnd.training.env_runner import ParallelEnvironmentRunner, join_states
+from rnd.training.pool import WorkerPool
+from rnd.training.runs.run import EpisodeLog
+from rnd.util.child import Child, ChildGroup, Children, Heartbeat
+from rnd.util.config.schema import Config
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 
 
 class RunnerProcess(ParallelEnvironmentRunner):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
-from util.config.files import read_file
-from util.config.layers import Entry, Layer, combine, entries_of, read_layer
-from util.config.schema import DEVICES, Config, key_of, names_in, users_of
-from util.console import note
-from util.errors import BadInput
-from util.run_folder import CONFIG, is_run_folder
+from rnd.util.config.files import read_file
+from rnd.util.config.layers import Entry, Layer, combine, entries_of, read_layer
+from rnd.util.config.schema import DEVICES, Config, key_of, names_in, users_of
+from rnd.util.console import note
+from rnd.util.errors import BadInput
+from rnd.util.run_folder import CONFIG, is_run_folder
 
 _FOLDER = Path(__file__).parent / "presets"
 PRESETS = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from environments.contract import PART_DTYPES
+from rnd.environments.contract import PART_DTYPES
 from rnd.rollout import gather, stack_indices
-from util.devices import Device
-from util.shared import SharedArrays
+from rnd.util.devices import Device
+from rnd.util.shared import SharedArrays
 
 
 class States:

@@ -9,22 +9,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from environments.worker import Worker
-from training.actor import Actor
-from training.buffers import SharedModel
-from training.demonstrations import Demonstration
-from training.env_runner import Runner, join_states, resume, warm_up
-from training.evaluation.background import BackgroundEvaluation
-from training.learner import Learner, RemoteActor
-from training.networks import build_policy
-from training.pool import WorkerPool
-from training.runs.init_from import lacks_statistics
-from training.runs.run import EpisodeLog, Run
-from util.child import Child, Children
-from util.console import say
-from util.devices import Device
-from util.errors import Stopped
-from util.shared import SharedArrays
+from rnd.environments.worker import Worker
+from rnd.training.actor import Actor
+from rnd.training.buffers import SharedModel
+from rnd.training.demonstrations import Demonstration
+from rnd.training.env_runner import Runner, join_states, resume, warm_up
+from rnd.training.evaluation.background import BackgroundEvaluation
+from rnd.training.learner import Learner, RemoteActor
+from rnd.training.networks import build_policy
+from rnd.training.pool import WorkerPool
+from rnd.training.runs.init_from import lacks_statistics
+from rnd.training.runs.run import EpisodeLog, Run
+from rnd.util.child import Child, Children
+from rnd.util.console import say
+from rnd.util.devices import Device
+from rnd.util.errors import Stopped
+from rnd.util.shared import SharedArrays
 
 
 class Lockstep(NamedTuple):

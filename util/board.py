@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from util.files import append, write_atomically
+from rnd.util.files import append, write_atomically
 
 Scalars = tuple[int, Mapping[str, Any]]  # an agent step, and the values there
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from util.console import warn
-from util.errors import BadInput, RunFailed
-from util.files import delete, set_aside, write_atomically
-from util.run_folder import saved_updates
+from rnd.util.console import warn
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.files import delete, set_aside, write_atomically
+from rnd.util.run_folder import saved_updates
 
 FORMAT, VERSION = "rnd-ppo checkpoint", 1
 Checkpoint = dict[str, Any]  # docs/run-folder.md lists its fields

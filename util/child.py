@@ -23,10 +23,10 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from util import descendants
-from util.console import prepare_streams, warn
-from util.errors import BadInput, ChildLost, RunFailed, Stopped
-from util.signals import STOP_SIGNALS, StopFlag
+from rnd.util import descendants
+from rnd.util.console import prepare_streams, warn
+from rnd.util.errors import BadInput, ChildLost, RunFailed, Stopped
+from rnd.util.signals import STOP_SIGNALS, StopFlag
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0

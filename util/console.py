@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from util.errors import RunFailed
+from rnd.util.errors import RunFailed
 
 tqdm.set_lock(threading.RLock())  # its default is a lock between processes, which `kill -9` would leak
 _quiet = threading.Event()

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from util import xla
-from util.config.schema import Config
-from util.errors import RunFailed
-from util.machine import keep_freed_memory
-from util.signals import keeping_handlers
+from rnd.util import xla
+from rnd.util.config.schema import Config
+from rnd.util.errors import RunFailed
+from rnd.util.machine import keep_freed_memory
+from rnd.util.signals import keeping_handlers
 
 # Only torch's own allocator has an exception for it. The driver, cuBLAS and XLA each have their words.
 _OUT_OF_MEMORY = re.compile("out of memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|Attempting to (allocate|reserve)")

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 import filelock
 
-from util.errors import BadInput, RunFailed
+from rnd.util.errors import BadInput, RunFailed
 
 RETRY_PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EISDIR, errno.ENOTDIR)

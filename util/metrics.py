@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from util.board import Board, Scalars
-from util.console import warn
-from util.files import append, retrying, set_aside, write_atomically
-from util.jsonl import Line, read_lines
-from util.run_folder import EPISODES, EVALUATIONS, METRICS
+from rnd.util.board import Board, Scalars
+from rnd.util.console import warn
+from rnd.util.files import append, retrying, set_aside, write_atomically
+from rnd.util.jsonl import Line, read_lines
+from rnd.util.run_folder import EPISODES, EVALUATIONS, METRICS
 
 Position = dict[str, int]  # the "bytes" of a record so far, and their "crc32"
 

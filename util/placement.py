@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import torch
 
-from util import xla
-from util.config.schema import Config, key_of
-from util.console import note, warn
-from util.cuda import unusable_gpu
-from util.errors import BadInput
-from util.machine import available_cores
-from util.ranks import Rank
+from rnd.util import xla
+from rnd.util.config.schema import Config, key_of
+from rnd.util.console import note, warn
+from rnd.util.cuda import unusable_gpu
+from rnd.util.errors import BadInput
+from rnd.util.machine import available_cores
+from rnd.util.ranks import Rank
 
 _MOST_THREADS = 16  # networks of this size gain nothing from more
 _HOST_THREADS = 2  # of a learner on an accelerator, which leaves the host little but copying

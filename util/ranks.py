@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from torch import distributed
 
-from util.errors import BadInput, RunFailed, Stopped
-from util.signals import StopFlag
+from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.signals import StopFlag
 
 _MEETING_SECONDS = 600.0
 Value = TypeVar("Value")

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from util.console import format_bytes
-from util.errors import BadInput
+from rnd.util.console import format_bytes
+from rnd.util.errors import BadInput
 
 Layout = dict[str, tuple[tuple[int, ...], str]]  # name -> shape, dtype
 _ALIGNMENT = 64

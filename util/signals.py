@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
-from util.errors import Stopped
+from rnd.util.errors import Stopped
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ECHO_SECONDS = 0.1  # `timeout` and others signal the process and then its group: one request, sent twice

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import imageio_ffmpeg
 import numpy as np
 
-from util.errors import BadInput, RunFailed
-from util.signals import unwinding_on_signals
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.signals import unwinding_on_signals
 
 _MAX_FPS = 50  # a GIF counts hundredths of a second, and viewers slow down at one
 # The frames first go into a lossless file. These passes make each format of it, with no name of the user's.

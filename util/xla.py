@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from util.errors import BadInput
+from rnd.util.errors import BadInput
 
 _INSTALL = "pip install 'torch==2.9.*' 'torch-xla[tpu]==2.9.*'"
 _ON_CPU = "To train on the CPU instead, add --no-use-tpu --optim-device cpu --run-device cpu"

@@ -7,10 +7,10 @@ from typing import Any
 
 import gymnasium
 
-from environments.contract import PARALLEL_ENV, EnvSettings
-from environments.making import TURN_BASED, fitted, is_turn_based, naming_the_cause
-from environments.user_modules import import_user_module, user_folders
-from util.errors import BadInput
+from rnd.environments.contract import PARALLEL_ENV, EnvSettings
+from rnd.environments.making import TURN_BASED, fitted, is_turn_based, naming_the_cause
+from rnd.environments.user_modules import import_user_module
+from rnd.util.errors import BadInput
 
 
 def require_pettingzoo() -> None:
@@ -26,20 +26,19 @@ def make_parallel(settings: EnvSettings, render_mode: str | None = None) -> Any:
             f"EnvWrappers are Gymnasium's. Wrap a PettingZoo environment in a {PARALLEL_ENV} of your own"
         )
     name = settings.env_name.rpartition(":")[0]
-    with user_folders():
-        from pettingzoo import AECEnv, ParallelEnv
+    from pettingzoo import AECEnv, ParallelEnv
 
-        module = import_user_module(name)
-        if not callable(make := getattr(module, PARALLEL_ENV, None)):
-            remedy = f". {TURN_BASED}" if is_turn_based(module, "env") else ""
-            raise BadInput(f"the module {name} has no function {PARALLEL_ENV}{remedy}")
-        try:
-            with naming_the_cause("Its arguments are set by EnvKwargs", bool(settings.env_kwargs)):
-                env = make(**fitted(settings.env_kwargs, make, render_mode))
-        except (AssertionError, BadInput) as error:
-            if "is_parallelizable" in f"{error} {error.__cause__}":
-                raise BadInput(f"PettingZoo cannot convert it. {TURN_BASED}") from error
-            raise
+    module = import_user_module(name)
+    if not callable(make := getattr(module, PARALLEL_ENV, None)):
+        remedy = f". {TURN_BASED}" if is_turn_based(module, "env") else ""
+        raise BadInput(f"the module {name} has no function {PARALLEL_ENV}{remedy}")
+    try:
+        with naming_the_cause("Its arguments are set by EnvKwargs", bool(settings.env_kwargs)):
+            env = make(**fitted(settings.env_kwargs, make, render_mode))
+    except (AssertionError, BadInput) as error:
+        if "is_parallelizable" in f"{error} {error.__cause__}":
+            raise BadInput(f"PettingZoo cannot convert it. {TURN_BASED}") from error
+        raise
     if isinstance(env, AECEnv):
         env.close()
         raise BadInput(f"{PARALLEL_ENV} returned an AECEnv. {TURN_BASED}")

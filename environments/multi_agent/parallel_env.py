@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from environments import generators
-from environments.contract import Choice, EnvSettings, Frame, Step, copy_frame
-from environments.gym_env import draw_without_a_screen, one_number, screen_of
-from environments.multi_agent.making import agents_of, inner_environments, make_parallel
-from environments.multi_agent.specs import agent_spaces, build_codecs, joint_spec, of_agent
-from util.errors import BadInput, RunFailed
+from rnd.environments import generators
+from rnd.environments.contract import Choice, EnvSettings, Frame, Step, copy_frame
+from rnd.environments.gym_env import draw_without_a_screen, one_number, screen_of
+from rnd.environments.multi_agent.making import agents_of, inner_environments, make_parallel
+from rnd.environments.multi_agent.specs import agent_spaces, build_codecs, joint_spec, of_agent
+from rnd.util.errors import BadInput, RunFailed
 
 _RESET_API = "reset(seed=None, options=None) must return (observations, infos), two dicts by agent"
 _STEP_API = (

@@ -5,8 +5,8 @@ Each policy has the arrays of an ordinary slot, with an axis for its A agents af
 
 import numpy as np
 
-from environments.contract import EnvSpec
-from util.shared import Layout, SharedArrays
+from rnd.environments.contract import EnvSpec
+from rnd.util.shared import Layout, SharedArrays
 
 
 def joint_layout(spec: EnvSpec, layouts: list[Layout]) -> Layout:

@@ -7,9 +7,9 @@ from typing import Any
 
 import gymnasium
 
-from environments.contract import PART_DTYPES, EnvSettings, EnvSpec
-from environments.gym_env import Codec
-from util.errors import BadInput
+from rnd.environments.contract import PART_DTYPES, EnvSettings, EnvSpec
+from rnd.environments.gym_env import Codec
+from rnd.util.errors import BadInput
 
 _MOST_NAMED, _LONGEST_NAME = 6, 60
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 from statistics import fmean
 from typing import Any
 
-from environments.contract import PART_DTYPES, Environment, Step, copy_frame
-from environments.episodes import Episode, add_step, finish, new_episode, scalars
-from environments.multi_agent.parallel_env import ParallelEnvironment
-from environments.multi_agent.slots import agent_views
-from environments.replay import Replayable
-from environments.worker import Worker, blaming, within_float32
+from rnd.environments.contract import PART_DTYPES, Environment, Step, copy_frame
+from rnd.environments.episodes import Episode, add_step, finish, new_episode, scalars
+from rnd.environments.multi_agent.parallel_env import ParallelEnvironment
+from rnd.environments.multi_agent.slots import agent_views
+from rnd.environments.replay import Replayable
+from rnd.environments.worker import Worker, blaming, within_float32
 
 
 class MultiAgentWorker(Worker):

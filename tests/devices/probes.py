@@ -9,10 +9,10 @@ import torch
 
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
+from rnd.util.checkpoints import copy_to_host
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
 from tests.rnd.builders import make_agent, make_rollout, update
-from util.checkpoints import copy_to_host
-from util.config.schema import Config
-from util.devices import Device
 
 
 def apart(function, *arguments):

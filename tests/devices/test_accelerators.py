@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from rnd.util.errors import BadInput
 from tests.devices import probes
 from tests.runs import (
     ENVIRONMENT,
@@ -26,7 +27,6 @@ from tests.runs import (
     wait_for,
 )
 from tests.training.test_demonstrations import write_descent
-from util.errors import BadInput
 
 needs_xla = pytest.mark.skipif(not importlib.util.find_spec("torch_xla"), reason="no torch-xla")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

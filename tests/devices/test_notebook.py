@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from rnd.training import colab
 from tests.runs import ROOT, copy_of_the_source, train, updates
-from training import colab
 
 nbformat = pytest.importorskip("nbformat")
 EXECUTE = """

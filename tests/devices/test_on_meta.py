@@ -11,14 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import rnd
+from rnd.training import ram
+from rnd.training.extensions import BONUSES
+from rnd.training.wrapper import online_bonus
+from rnd.util import placement
+from rnd.util.devices import Device
 from tests.runs import GAME, train, under
 from tests.toys import Everything
 from tests.training.test_demonstrations import write_descent
-from training import ram
-from training.extensions import BONUSES
-from training.wrapper import online_bonus
-from util import placement
-from util.devices import Device
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 aten = torch.ops.aten

@@ -9,14 +9,14 @@ import torch
 
 from rnd.agents.ppo import PPOAgent
 from rnd.networks.policy import Policy
+from rnd.training.commands import doctor
+from rnd.util import xla
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.placement import in_turn, place
+from rnd.util.ranks import Rank
 from tests.runs import GAME, TOY, assert_same_run, lines, train, under
-from training.commands import doctor
-from util import xla
-from util.config.schema import Config
-from util.devices import Device
-from util.errors import BadInput, RunFailed
-from util.placement import in_turn, place
-from util.ranks import Rank
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_auto_devices(settings, learner, actor):
 @pytest.mark.usefixtures("two_gpus")
 @pytest.mark.parametrize(("device", "threads", "processes"), [("cpu", 15, 16), ("cuda", 2, 32)])
 def test_an_accelerator_leaves_the_cores_to_the_workers(monkeypatch, device, threads, processes):
-    monkeypatch.setattr("util.placement.available_cores", lambda: 16)
+    monkeypatch.setattr("rnd.util.placement.available_cores", lambda: 16)
     placement = place(Config(optim_device=device, run_device=device, policy_lag=1), True, Rank())
     assert (placement.learner_threads, placement.actor_threads, placement.env_processes) == (
         threads,

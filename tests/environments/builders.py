@@ -1,6 +1,6 @@
-from environments.contract import EnvSettings
-from environments.worker import make_environment
-from util.config.schema import Config
+from rnd.environments.contract import EnvSettings
+from rnd.environments.worker import make_environment
+from rnd.util.config.schema import Config
 
 
 def make(env_name, **settings):

@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box
 
-from environments.actions import action_writer
-from util.errors import BadInput
+from rnd.environments.actions import action_writer
+from rnd.util.errors import BadInput
 
 LARGEST = np.finfo(np.float32).max
 

@@ -10,12 +10,12 @@ import pytest
 from ale_py import roms
 from gymnasium.wrappers import AtariPreprocessing
 
-from environments.atari_ids import find_rom, games, usual_id
-from environments.episodes import PLACE
-from environments.shrinking import Shrinker
+from rnd.environments.atari_ids import find_rom, games, usual_id
+from rnd.environments.episodes import PLACE
+from rnd.environments.shrinking import Shrinker
+from rnd.util.errors import BadInput
 from tests.environments.builders import make
 from tests.runs import ENVIRONMENT
-from util.errors import BadInput
 
 
 def random_actions(env, count, seed=0):
@@ -165,7 +165,7 @@ def test_snapshots_continue_exactly_in_another_emulator(game, noops):
 
 
 def test_a_worker_needs_no_torch():
-    modules = "training.commands.cli, environments.worker, training.algorithms.replay.server, util.child"
+    modules = "rnd.training.commands.cli, rnd.environments.worker, rnd.training.algorithms.replay.server"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT).returncode == 0
 

@@ -4,9 +4,9 @@ import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box
 
-from environments.observations import ObservationReader
+from rnd.environments.observations import ObservationReader
+from rnd.util.errors import BadInput, RunFailed
 from tests.environments.builders import make
-from util.errors import BadInput, RunFailed
 
 PICTURE = np.random.default_rng(0).integers(256, size=(3, 40, 50), dtype=np.uint8)
 

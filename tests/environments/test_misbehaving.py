@@ -5,10 +5,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from environments.observations import ObservationReader
+from rnd.environments.observations import ObservationReader
+from rnd.util.errors import BadInput
 from tests import misbehaving
 from tests.environments.builders import make
-from util.errors import BadInput
 
 _PAIR = spaces.MultiDiscrete([2, 3])
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from benchmarks.search import restores_are_exact
-from environments.atari_env import AtariEnv
-from environments.particles import Flight, ParticleWorker, State
-from environments.restoring import checksum, make_restorable
+from rnd.environments.atari_env import AtariEnv
+from rnd.environments.particles import Flight, ParticleWorker, State
+from rnd.environments.restoring import checksum, make_restorable
+from rnd.training.search.route_files import route_settings
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
 from tests.mazes import Odometer
-from training.search.route_files import route_settings
-from util.config.schema import Config
-from util.errors import BadInput
 
 
 def settings_of(env_name, **changes):

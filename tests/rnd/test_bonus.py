@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import rnd
-from environments.observations import MAX_CHANNELS
+from rnd.environments.observations import MAX_CHANNELS
 from rnd.networks.layers import SMALLEST_IMAGE
 
 

@@ -8,8 +8,8 @@ from torch.testing import assert_close
 
 from rnd.execution.hogwild import MOMENTS, SharedOptimizer, WorkerStatistics, merge_increments, statistics_of
 from rnd.normalizers import RewardScaler, Standardizer
+from rnd.util.shared import SharedArrays
 from rnd.weights import flatten
-from util.shared import SharedArrays
 
 TORCHS = {
     "adam": lambda parameters: optim.Adam(parameters, 0.1, eps=1e-3),

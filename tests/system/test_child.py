@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from util.child import Children
-from util.errors import BadInput, ChildLost
-from util.shared import SharedArrays
+from rnd.util.child import Children
+from rnd.util.errors import BadInput, ChildLost
+from rnd.util.shared import SharedArrays
 
 
 class Server:

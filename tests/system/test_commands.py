@@ -18,8 +18,10 @@ from tests.runs import (
     DATA,
     ENVIRONMENT,
     GAME,
+    ROOT,
     SMALL,
     TOY,
+    as_a_users_folder,
     command,
     copy_of_the_source,
     flags,
@@ -81,13 +83,23 @@ gymnasium.register("Mine-v0", Counter, kwargs=dict(length=LENGTH))
 """
 
 
-@pytest.mark.parametrize(("module", "other"), [("util", "environments.sizes"), ("environments", "util")])
-def test_rnd_train_beside_the_users_own_modules_of_our_names(capsys, monkeypatch, module, other):
-    monkeypatch.setenv("PYTHONPATH", ".")
+@pytest.mark.parametrize(("module", "other"), [("util", "environments.sizes"), ("training", "util")])
+@pytest.mark.parametrize("start", [[str(ROOT / "montezuma_train.py")], ["-m", "rnd", "train"]])
+def test_a_users_modules_may_have_the_names_of_our_folders(module, other, start):
     Path(f"{module}.py").write_text(USERS_MODULE.format(other=other))
     Path(other.replace(".", "/")).parent.mkdir(exist_ok=True)
     Path(other.replace(".", "/") + ".py").write_text("LENGTH = 5")
-    folder = rnd.train(SMALL, env_name=f"{module}:Mine-v0", run_dir=Path("mine"), seed=np.int64(3))
+    arguments = [sys.executable, *start, *flags(SMALL, env_name=f"{module}:Mine-v0")]
+    subprocess.run(arguments, env=as_a_users_folder(), check=True)
+    assert {episode["length"] for episode in lines("run", "episodes.jsonl")} == {5}
+
+
+def test_rnd_train_finds_modules_on_the_callers_path(capsys, monkeypatch):
+    Path("elsewhere").mkdir()
+    Path("elsewhere/mine.py").write_text(USERS_MODULE.format(other="sizes"))
+    Path("elsewhere/sizes.py").write_text("LENGTH = 5")
+    monkeypatch.syspath_prepend("elsewhere")
+    folder = rnd.train(SMALL, env_name="mine:Mine-v0", run_dir=Path("mine"), seed=np.int64(3))
     assert folder == Path.cwd() / "mine"
     assert {episode["length"] for episode in lines(folder, "episodes.jsonl")} == {5}
     assert "Finished 4 updates" in capsys.readouterr().out
@@ -114,6 +126,7 @@ def test_the_wheel_trains_outside_the_checkout():
     install = ["install", "-q", "--no-deps", "--no-build-isolation", "--target", "site", source]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     shutil.rmtree(source)
+    assert {path.name for path in Path("site").iterdir() if "dist-info" not in path.name} == {"bin", "rnd"}
     arguments = ["site/bin/rnd", "train", "--preset", "vector", *flags(SMALL, in_process=True)]
     subprocess.run(arguments, env=os.environ | {"PYTHONPATH": "site"}, check=True)
     assert updates("run") == [1, 2, 3, 4]

@@ -10,16 +10,15 @@ def test_clashes_are_named_and_a_users_util_does_not_stop_the_command():
     info = Path("site/stranger-1.0.dist-info")
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: stranger\nVersion: 1.0\n")
-    (info / "RECORD").write_text("training/notes.txt,,\n")
-    Path("site/training").mkdir()
-    Path("site/training/notes.txt").touch()
+    (info / "RECORD").write_text("rnd/notes.txt,,\n")
+    Path("site/rnd").mkdir()
+    Path("site/rnd/notes.txt").touch()
 
     result = rnd("doctor", path=["mine", "site"])
 
     assert result.returncode == 0, result.stderr
-    assert "util.py is named like one of our packages" in result.stdout
     assert "rnd.py hides this package" in result.stdout
-    assert "stranger also installs training\n  remedy:  pip uninstall stranger" in result.stdout
+    assert "stranger also installs rnd\n  remedy:  pip uninstall stranger" in result.stdout
 
 
 def test_a_broken_torch_is_a_finding_and_a_failure():

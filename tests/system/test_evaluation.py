@@ -69,7 +69,7 @@ def test_a_stop_in_the_last_wait_names_the_evaluation_that_is_lost():
 def test_an_interrupted_video_leaves_nothing_behind():
     train(TOY, env_name="tests.toys:ImageCounter-v0", num_epochs=1)
     Path("a.mp4").write_text("the last one")
-    filming = [sys.executable, "-m", "training", "eval", "run", "--frames=1e8", "--video=a.mp4"]
+    filming = [sys.executable, "-m", "rnd", "eval", "run", "--frames=1e8", "--video=a.mp4"]
     with started(filming) as process:
         wait_for(lambda: any("ffmpeg" in each.name() for each in process.children()))
         process.terminate()

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from tests.runs import (
-    ENVIRONMENT,
     GAME,
     SMALL,
+    as_a_users_folder,
     assert_same_run,
     command,
     flags,
@@ -29,12 +29,12 @@ USERS_FILES = {
 import gymnasium
 from tests.toys import Counter
 def make():
-    from training.sizes import LENGTH  # late, as an entry point's imports are
+    from rnd.training.sizes import LENGTH  # late, as an entry point's imports are
     return Counter(LENGTH, (36, 36))
 gymnasium.register("Mine-v0", "environments:make")
 """,
     "mine.py": """
-from util import WIDTH
+from rnd.util import WIDTH
 from tests.extensions import Demanding
 class MyBonus(Demanding):
     def __init__(self, spec):
@@ -59,14 +59,15 @@ def write_users_files():
     for name, text in USERS_FILES.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
+    return as_a_users_folder()
 
 
 def test_classes_passed_to_rnd_train_are_trained_loaded_and_recorded():
-    write_users_files()
+    environment = write_users_files()
     Path("script.py").write_text(SCRIPT.format(settings=SMALL | {"eval_every_steps": 96, "eval_episodes": 1}))
-    subprocess.run([sys.executable, "script.py"], env=ENVIRONMENT, check=True)
+    subprocess.run([sys.executable, "script.py"], env=environment, check=True)
     assert lines("run", "evaluations.jsonl")[0]["lengths"] == [5]
-    played = rnd("eval", "run", "--episodes=1", "--video=a.gif")
+    played = rnd("eval", "run", "--episodes=1", "--video=a.gif", path=())
     assert (played.returncode, Path("a.gif").exists()) == (0, True), played.stderr
 
 
@@ -80,7 +81,7 @@ def test_a3cs_workers_import_them_beside_their_environment():
         "num_epochs": 2,
         "run_dir": "run",
     }
-    result = rnd("train", "--preset=vector", *flags(settings | own))
+    result = rnd("train", "--preset=vector", *flags(settings | own), path=())
     assert result.returncode == 0, result.stderr
     steps = lines("run")[-1]["agent_steps"]
     assert sum(bonus["calls"] for bonus in load(newest("run"))["state"]["bonuses"]) == steps // 40

@@ -84,5 +84,5 @@ def test_rnd_train_needs_none_either():
 )
 def test_a_result_that_went_nowhere_is_a_failure(arguments, rest):
     train(TOY, num_epochs=1)
-    result = in_a_shell([sys.executable, "-m", "training", *arguments.split()], rest)
+    result = in_a_shell([sys.executable, "-m", "rnd", *arguments.split()], rest)
     assert (result.returncode, "could not be written to standard output" in result.stderr) == (1, True)

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from rnd.training.runs.agreement import check_shares
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
 from tests.runs import (
     ENVIRONMENT,
     GAME,
@@ -27,9 +30,6 @@ from tests.runs import (
 )
 from tests.training.test_demonstrations import write_route
 from tests.training.test_self_imitation import SCORING
-from training.runs.agreement import check_shares
-from util.config.schema import Config
-from util.errors import BadInput
 
 SHARED = GAME | {"num_workers": 4, "policy_lag": 1, "normalize_advantages": True}
 

@@ -27,7 +27,7 @@ def wait_for_more_updates():
 
 def test_a_search_outlives_a_lost_worker_a_kill_and_a_signal_and_ends_as_if_left_alone():
     settings = SEARCH | {"env_processes": 2, "archive_size": 64, "checkpoint_seconds": 0.1}
-    command = [sys.executable, "-m", "training", "search", *flags(settings, num_epochs=10**6)]
+    command = [sys.executable, "-m", "rnd", "search", *flags(settings, num_epochs=10**6)]
     with started(command) as process:
         wait_for(lambda: updates("run") and saved_update())
         next(each for each in process.children() if each.name().startswith("rnd worker")).kill()

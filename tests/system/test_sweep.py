@@ -13,6 +13,8 @@ import pytest
 
 import rnd
 from benchmarks import curves, harness
+from rnd.training.runs.status import read_status
+from rnd.util.files import locked
 from tests.runs import (
     ENVIRONMENT,
     TOY,
@@ -28,8 +30,6 @@ from tests.runs import (
 )
 from tests.runs import rnd as command
 from tests.toys import Counter
-from training.runs.status import read_status
-from util.files import locked
 
 SHARED = {name: value for name, value in TOY.items() if name not in ("run_dir", "env_name")}
 SHARED |= {"in_process": True}
@@ -49,7 +49,7 @@ class Gated(Wanderer):
 
 
 def sweep(*arguments, **changes):
-    return [sys.executable, "-m", "training", "sweep", "--out=out", *flags(SHARED, **changes), *arguments]
+    return [sys.executable, "-m", "rnd", "sweep", "--out=out", *flags(SHARED, **changes), *arguments]
 
 
 def states():

@@ -1,6 +1,6 @@
 import pytest
 
-from environments import atari_env, montezuma
+from rnd.environments import atari_env, montezuma
 
 _load, _spare, _fresh = atari_env.load_emulator, [], []
 
@@ -28,4 +28,4 @@ def _reuse_emulators(monkeypatch):
 @pytest.fixture
 def _undrawn(monkeypatch):
     """For tests of a report's tables: its figures take most of its time."""
-    monkeypatch.setattr("training.report.command._pictures", lambda *_: [])
+    monkeypatch.setattr("rnd.training.report.command._pictures", lambda *_: [])

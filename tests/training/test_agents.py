@@ -9,14 +9,14 @@ import torch
 
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.ppo import PPOAgent
+from rnd.training.runs.identity import default_folder
+from rnd.training.runs.supervisor import check_run
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.ranks import Rank
+from rnd.util.signals import StopFlag
 from tests.runs import TOY, assert_same_run, lines, load, newest, saved_update, train, under
 from tests.training.test_collection import answer_by
-from training.runs.identity import default_folder
-from training.runs.supervisor import check_run
-from util.config.schema import Config
-from util.errors import BadInput, RunFailed, Stopped
-from util.ranks import Rank
-from util.signals import StopFlag
 
 pytest.importorskip("pettingzoo")
 slow = pytest.mark.slow
@@ -170,7 +170,7 @@ def test_a2cs_delayed_gradient_is_taken_at_the_weights_that_played_also_after_an
     ],
 )
 def test_neither_a_resume_nor_the_order_of_the_replies_changes_a_bit(monkeypatch, capsys, settings):
-    monkeypatch.setattr("training.actor._PATCH_GROUP", 2)
+    monkeypatch.setattr("rnd.training.actor._PATCH_GROUP", 2)
     whole = train(settings, num_epochs=3, run_dir="whole")
     answer_by(monkeypatch, random.Random(0).choice)
     train(settings, num_epochs=2, env_processes=3)
@@ -245,7 +245,7 @@ def test_ranks_later_faults_and_a_missing_pettingzoo_are_named(monkeypatch):
         train(game("Relay", fault="nan"))
     with pytest.raises(BadInput, match=r"environment 0 .* agent joiner: .* no observation"):
         train(game("Relay", fault="blind"))
-    monkeypatch.setattr("environments.multi_agent.making.find_spec", lambda name: None)
+    monkeypatch.setattr("rnd.environments.multi_agent.making.find_spec", lambda name: None)
     with pytest.raises(BadInput, match="pip install pettingzoo"):
         train(RELAY)
 

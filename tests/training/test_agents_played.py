@@ -8,17 +8,17 @@ import pytest
 from PIL import Image, ImageSequence
 
 import rnd
+from rnd.training.evaluation import agents_video
+from rnd.training.evaluation.command import describe
+from rnd.training.report.command import write_report
+from rnd.training.report.curves import draw_curves
+from rnd.training.report.groups import group_runs
+from rnd.training.report.options import ReportOptions
+from rnd.training.report.records import read_runs
+from rnd.util.errors import BadInput
 from tests.runs import lines, train
 from tests.training.test_agents import RELAY, game
 from tests.training.test_evaluation import evaluate
-from training.evaluation import agents_video
-from training.evaluation.command import describe
-from training.report.command import write_report
-from training.report.curves import draw_curves
-from training.report.groups import group_runs
-from training.report.options import ReportOptions
-from training.report.records import read_runs
-from util.errors import BadInput
 
 HOSTILE = ["../a.b", "=1+$\\x$<script>", "new\nline\x1b[2J"]
 

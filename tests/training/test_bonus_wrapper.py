@@ -10,9 +10,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rnd
 from examples.count_bonus import CountBonus as LifelongCounts
+from rnd.training.extensions import BONUSES
+from rnd.training.wrapper import online_bonus
 from tests.toys import Counter, Everything, Wanderer
-from training.extensions import BONUSES
-from training.wrapper import online_bonus
 
 
 class Recorder(rnd.Bonus):

@@ -3,9 +3,9 @@
 import pytest
 
 import rnd
+from rnd.util.errors import BadInput
 from tests.runs import GAME, TOY, assert_same_run, lines, train, under
 from tests.training.test_evaluation import decode, evaluate
-from util.errors import BadInput
 
 FAMILY = ["snd", "noveld", "e3b", "e3b-rnd", "icm", "count"]
 _PAIRINGS = [

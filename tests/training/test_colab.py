@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from rnd.training import colab
+from rnd.util import xla
 from tests.runs import DATA, TOY, assert_same_run, train, updates
-from training import colab
-from util import xla
 
 DRIVE = Path("My Drive")
 

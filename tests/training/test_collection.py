@@ -5,13 +5,13 @@ import random
 import gymnasium
 import pytest
 
+from rnd.training import actor
+from rnd.training.actor import LocalActor
+from rnd.training.states import DeviceStacks, States
+from rnd.util.child import InProcessChild
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
 from tests.runs import GAME, TOY, assert_same_run, train, under
-from training import actor
-from training.actor import LocalActor
-from training.states import DeviceStacks, States
-from util.child import InProcessChild
-from util.config.schema import Config
-from util.devices import Device
 
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))
 IMAGES = GAME | {"env_name": "tests.toys:Everything-v0", "max_steps_per_episode": 3, "num_epochs": 2}

@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from rnd.training.commands.cli import main
+from rnd.training.settings import PRESETS, Request
+from rnd.util.config.schema import Config, flag_of, key_of
+from rnd.util.signals import StopFlag
 from tests.runs import (
     ENVIRONMENT,
     GAME,
@@ -16,10 +20,6 @@ from tests.runs import (
     train,
     updates,
 )
-from training.commands.cli import main
-from training.settings import PRESETS, Request
-from util.config.schema import Config, flag_of, key_of
-from util.signals import StopFlag
 
 
 @pytest.fixture

@@ -10,19 +10,19 @@ import pytest
 import torch
 
 import rnd
-from environments.contract import EnvSettings
-from environments.episodes import RESTARTED
-from environments.restarts import Restarting, RestartPoint
-from environments.worker import make_environment
 from rnd.agents.cloning import Trajectory
+from rnd.environments.contract import EnvSettings
+from rnd.environments.episodes import RESTARTED
+from rnd.environments.restarts import Restarting, RestartPoint
+from rnd.environments.worker import make_environment
+from rnd.training.demonstrations import demonstrate, read_route
+from rnd.training.report.groups import group_runs
+from rnd.training.report.records import read_runs
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
 from tests.mazes import GOAL_PAY
 from tests.runs import GAME, MAZE, SMALL, assert_same_run, best_route, lines, load, newest, train
 from tests.training.test_report import make_run
-from training.demonstrations import demonstrate, read_route
-from training.report.groups import group_runs
-from training.report.records import read_runs
-from util.config.schema import Config
-from util.errors import BadInput
 
 DOWN, RIGHT = 5, 3
 TAUGHT = SMALL | {"env_name": "tests.mazes:Maze", "demonstrations": "search", "num_workers": 4}

@@ -6,6 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
+from rnd.training.evaluation import background
+from rnd.training.evaluation.command import describe
+from rnd.training.evaluation.command import evaluate as evaluate_command
+from rnd.training.evaluation.summary import confidence_interval, summarize
+from rnd.util.errors import BadInput
+from rnd.util.video import Video
 from tests.runs import (
     GAME,
     TOY,
@@ -15,12 +21,6 @@ from tests.runs import (
     rnd,
     train,
 )
-from training.evaluation import background
-from training.evaluation.command import describe
-from training.evaluation.command import evaluate as evaluate_command
-from training.evaluation.summary import confidence_interval, summarize
-from util.errors import BadInput
-from util.video import Video
 
 LOTTERY = TOY | {"env_name": "tests.toys:Lottery-v0", "num_epochs": 1}
 CARTPOLE = TOY | {"env_name": "CartPole-v1", "learning_rate": 0.01}

@@ -9,10 +9,10 @@ import torch
 import rnd
 from rnd.agents.q_learning import QAgent
 from rnd.bonus.intrinsic import IntrinsicRewards
+from rnd.util.errors import BadInput
 from tests.runs import ALGORITHMS, GAME, TOY, assert_same_run, lines, load, newest, train, under
 from tests.training.algorithms.test_algorithms import spy_on
 from tests.training.test_evaluation import decode, evaluate
-from util.errors import BadInput
 
 OWN = {
     "bonus": "tests.extensions:Demanding",

@@ -3,6 +3,7 @@
 import pytest
 
 from rnd.agents.ppo import PPOAgent
+from rnd.util.errors import BadInput, ChildLost, RunFailed
 from tests.runs import (
     ALGORITHMS,
     TOY,
@@ -11,7 +12,6 @@ from tests.runs import (
     under,
     updates,
 )
-from util.errors import BadInput, ChildLost, RunFailed
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS[1:])

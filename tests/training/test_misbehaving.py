@@ -5,8 +5,12 @@ import numpy as np
 import pytest
 
 import rnd
-from environments import gym_env
-from environments.registration import describe_registration
+from rnd.environments import gym_env
+from rnd.environments.registration import describe_registration
+from rnd.training.evaluation.command import evaluate
+from rnd.training.report.groups import group_runs
+from rnd.training.report.records import read_runs
+from rnd.util.errors import BadInput, RunFailed
 from tests import misbehaving
 from tests.runs import (
     TOY,
@@ -20,10 +24,6 @@ from tests.runs import (
     train,
     updates,
 )
-from training.evaluation.command import evaluate
-from training.report.groups import group_runs
-from training.report.records import read_runs
-from util.errors import BadInput, RunFailed
 
 
 def on(name, **changes):

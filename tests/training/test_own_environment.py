@@ -10,16 +10,16 @@ import pytest
 import torch
 
 import rnd
-from environments import replay
+from rnd.environments import replay
+from rnd.training.evaluation.command import describe
+from rnd.training.report.command import write_report
+from rnd.training.runs.identity import default_folder
+from rnd.training.settings import Request, read_settings
+from rnd.util.errors import BadInput
 from tests.environments.builders import make
 from tests.runs import ALGORITHMS, TOY, assert_same_run, lines, load, newest, train, train_by_file, under
 from tests.training.test_evaluation import evaluate
 from tests.training.test_load_policy import play
-from training.evaluation.command import describe
-from training.report.command import write_report
-from training.runs.identity import default_folder
-from training.settings import Request, read_settings
-from util.errors import BadInput
 
 WALK = TOY | {"env_name": "tests.tasks:Walk"}
 WRAPPERS = [{"tests.tasks:Affine": {"plus": 1}}, "tests.tasks:Affine"]  # r -> 2 (2 r + 1)

@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from rnd.training.commands.cli import main
+from rnd.training.report import command, latex
+from rnd.training.report.comparison import compare
+from rnd.training.report.metric import SCORE
+from rnd.training.report.names import name_environments
+from rnd.training.report.options import ReportOptions
+from rnd.training.report.panels import draw_panels
+from rnd.training.report.records import read_runs
+from rnd.util.errors import BadInput
+from rnd.util.signals import StopFlag
 from tests.runs import DATA, contents
 from tests.training.test_report import make_run
-from training.commands.cli import main
-from training.report import command, latex
-from training.report.comparison import compare
-from training.report.metric import SCORE
-from training.report.names import name_environments
-from training.report.options import ReportOptions
-from training.report.panels import draw_panels
-from training.report.records import read_runs
-from util.errors import BadInput
-from util.signals import StopFlag
 
 
 @pytest.fixture

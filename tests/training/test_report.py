@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import yaml
 
+from rnd.training.report.command import write_report
+from rnd.training.report.curves import draw_curves
+from rnd.training.report.groups import group_runs
+from rnd.training.report.pyramid import draw_maps
+from rnd.training.report.records import read_runs
+from rnd.training.runs.room_map import RoomMap, tally_rooms
+from rnd.util.errors import BadInput
 from tests.runs import GAME, TOY, rnd, train
-from training.report.command import write_report
-from training.report.curves import draw_curves
-from training.report.groups import group_runs
-from training.report.pyramid import draw_maps
-from training.report.records import read_runs
-from training.runs.room_map import RoomMap, tally_rooms
-from util.errors import BadInput
 
 
 def make_run(name, scores=(1.0, 2.0), **settings):

@@ -10,14 +10,14 @@ import pytest
 import torch
 
 from rnd.agents.train_state import TrainState
+from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.runs.progress import Progress
+from rnd.training.runs.save_path import claim_save_path
+from rnd.util.config.files import read_file
+from rnd.util.config.layers import combine, read_layer
+from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.signals import StopFlag
 from tests.runs import GAME, TOY, assert_same_run, contents, lines, load, newest, rewrite, train, updates
-from training.env_runner import ParallelEnvironmentRunner
-from training.runs.progress import Progress
-from training.runs.save_path import claim_save_path
-from util.config.files import read_file
-from util.config.layers import combine, read_layer
-from util.errors import BadInput, RunFailed, Stopped
-from util.signals import StopFlag
 
 EVERY = {"checkpoint_seconds": 0}
 

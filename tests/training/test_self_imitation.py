@@ -1,15 +1,15 @@
 import pytest
 
-from environments.contract import EnvSpec
 from rnd.agents.train_state import TrainState
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
+from rnd.environments.contract import EnvSpec
+from rnd.training.runs.supervisor import estimate_ram
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput, Stopped
+from rnd.util.placement import place
+from rnd.util.ranks import Rank
+from rnd.util.signals import StopFlag
 from tests.runs import GAME, TOY, assert_same_run, lines, load, newest, train, under
-from training.runs.supervisor import estimate_ram
-from util.config.schema import Config
-from util.errors import BadInput, Stopped
-from util.placement import place
-from util.ranks import Rank
-from util.signals import StopFlag
 
 # Random play soon scores in this game.
 SCORING = GAME | {

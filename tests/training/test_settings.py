@@ -2,12 +2,12 @@
 
 import pytest
 
-from environments.contract import EnvSpec
-from training.idle_settings import remark_on_idle_settings
-from training.runs.identity import default_folder
-from training.settings import Request, stored_config
-from util.config.layers import entries_of
-from util.config.schema import Config
+from rnd.environments.contract import EnvSpec
+from rnd.training.idle_settings import remark_on_idle_settings
+from rnd.training.runs.identity import default_folder
+from rnd.training.settings import Request, stored_config
+from rnd.util.config.layers import entries_of
+from rnd.util.config.schema import Config
 
 
 def final(preset=None, file=None, **flags):

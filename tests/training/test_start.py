@@ -11,6 +11,10 @@ import ale_py
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from rnd.training.runs.source import Source
+from rnd.training.runs.start import Found, Start, choose_start
+from rnd.util import files
+from rnd.util.errors import BadInput, RunFailed
 from tests.runs import (
     GAME,
     TOY,
@@ -26,10 +30,6 @@ from tests.runs import (
     under,
     updates,
 )
-from training.runs.source import Source
-from training.runs.start import Found, Start, choose_start
-from util import files
-from util.errors import BadInput, RunFailed
 
 
 def saved(run, update, parent=None):

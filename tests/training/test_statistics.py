@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from training.report.statistics import band, improvement, iqm
+from rnd.training.report.statistics import band, improvement, iqm
 
 
 def strata(*rows):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from rnd.training.commands.cli import main
+from rnd.training.runs.status import read_status
+from rnd.util.files import locked
+from rnd.util.signals import StopFlag
 from tests.runs import DATA, TOY, contents, lines, newest, train
 from tests.training.test_report import make_run
-from training.commands.cli import main
-from training.runs.status import read_status
-from util.files import locked
-from util.signals import StopFlag
 
 
 @pytest.fixture

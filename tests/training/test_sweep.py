@@ -6,15 +6,15 @@ from pathlib import Path
 import gymnasium
 import pytest
 
+from rnd.training.commands.cli import main
+from rnd.training.sweep import checks, command
+from rnd.training.sweep.grid import combinations, read_axis
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.signals import StopFlag
 from tests.runs import TOY, contents, flags, train
 from tests.toys import Counter
 from tests.training.test_report import make_run
-from training.commands.cli import main
-from training.sweep import checks, command
-from training.sweep.grid import combinations, read_axis
-from util.config.schema import Config
-from util.errors import BadInput
-from util.signals import StopFlag
 
 SHARED = {name: value for name, value in TOY.items() if name != "run_dir"} | {"in_process": True}
 
@@ -144,7 +144,9 @@ def test_a_report_that_cannot_be_written_does_not_hide_how_the_runs_ended(capsys
     (make_run("out/other") / "metrics.jsonl").write_text("not\nours\n")
     arguments = ["sweep", "--out", "out", "--vary", "Seed=0", *flags(SHARED, num_epochs=1)]
     for state, ending in (("finished", "all runs have finished"), ("failed", "finish: Seed=0 failed")):
-        monkeypatch.setattr("training.sweep.command.run_jobs", lambda *_, s=state: {Path("out/Seed=0"): s})
+        monkeypatch.setattr(
+            "rnd.training.sweep.command.run_jobs", lambda *_, s=state: {Path("out/Seed=0"): s}
+        )
         status, errors = main(arguments), capsys.readouterr().err
         assert (status, "other/metrics.jsonl, line 1" in errors, ending in errors) == (1, True, True)
 
@@ -157,7 +159,7 @@ def test_branches_of_a_checkpoint_are_checked_as_rnd_train_checks_them(sweep):
 
 def test_no_more_runs_train_at_once_than_fit_the_memory(sweep, monkeypatch):
     monkeypatch.setenv("RND_CORES", "8")
-    monkeypatch.setattr("training.runs.supervisor.estimate_ram", lambda *_: 10**6)
+    monkeypatch.setattr("rnd.training.runs.supervisor.estimate_ram", lambda *_: 10**6)
     monkeypatch.setattr(checks, "available_bytes", lambda: 25 * 10**5)
     assert "2 at a time, each with 4 cores" in sweep("--vary", "Seed=0,1,2,3")[1]
     assert "Lower --jobs to 2" in sweep("--vary", "Seed=0,1,2,3", "--jobs", "3")[2]

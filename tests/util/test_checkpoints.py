@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from util import checkpoints
-from util.errors import BadInput, RunFailed
+from rnd.util import checkpoints
+from rnd.util.errors import BadInput, RunFailed
 
 FIELDS = dict.fromkeys(["id", "run", "origin", "settings", "environment", "progress", "logs"])
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from rnd.util.config.files import as_text, read_file
+from rnd.util.config.layers import combine, entries_of, read_layer
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
 from tests.runs import DATA
-from util.config.files import as_text, read_file
-from util.config.layers import combine, entries_of, read_layer
-from util.config.schema import Config
-from util.errors import BadInput
 
 CLEAN = (DATA / "original-script.yaml").read_text()
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from environments.contract import EnvSpec
 from rnd.agents import trajectory_buffer
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import ActorCriticSettings
@@ -15,23 +14,24 @@ from rnd.agents.cloning import Trajectory
 from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
+from rnd.environments.contract import EnvSpec
 from rnd.networks.encoders import Encoder
 from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
-from training.actor import LocalActor
-from training.algorithm import Algorithm
-from training.buffers import as_rollout, slot_layout
-from training.env_runner import ParallelEnvironmentRunner
-from training.learner import AgentContext, warm_up_normalizers
-from training.networks import agent_settings, build_distribution
-from training.ram import lockstep_bytes
-from training.states import States
-from training.trainer import run_rnd_trainer, start_runner
-from util.config.schema import Config
-from util.errors import BadInput
-from util.placement import Placement
-from util.shared import layout_bytes
+from rnd.training.actor import LocalActor
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import as_rollout, slot_layout
+from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.learner import AgentContext, warm_up_normalizers
+from rnd.training.networks import agent_settings, build_distribution
+from rnd.training.ram import lockstep_bytes
+from rnd.training.states import States
+from rnd.training.trainer import run_rnd_trainer, start_runner
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.placement import Placement
+from rnd.util.shared import layout_bytes
 
 
 def build_network(encoder: Encoder, config: Config, spec: EnvSpec) -> Policy:

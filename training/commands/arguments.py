@@ -6,10 +6,10 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-import rnd
-from training.commands import flags
-from training.settings import DEFAULT_PRESET, PRESETS, Request
-from util.config.schema import Config
+from rnd.training.commands import flags
+from rnd.training.settings import DEFAULT_PRESET, PRESETS, Request
+from rnd.util.config.schema import Config
+from rnd.version import __version__
 
 _EXAMPLES = {
     "train": """
@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     as_written = argparse.RawDescriptionHelpFormatter
     summary = f"PPO with Random Network Distillation.\n\nexamples:{''.join(_EXAMPLES.values())}"
     parser = argparse.ArgumentParser(prog="rnd", description=summary, formatter_class=as_written)
-    parser.add_argument("--version", action="version", version=f"rnd-ppo {rnd.__version__}")
+    parser.add_argument("--version", action="version", version=f"rnd-ppo {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(name: str, summary: str, more: str, **options: Any) -> argparse.ArgumentParser:

@@ -9,19 +9,19 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import rnd
-from training.commands import flags, launched
-from training.commands.arguments import make_parser
-from training.commands.launched import as_path
-from training.report.folder import without_reports
-from training.runs import status
-from training.settings import Request, read_settings
-from training.sweep import grid
-from util import descendants
-from util.config.layers import Entry, read_layer
-from util.console import delivering, prepare_streams, say
-from util.errors import BadInput, RunFailed, Stopped
-from util.signals import StopFlag
+from rnd.training.commands import flags, launched
+from rnd.training.commands.arguments import make_parser
+from rnd.training.commands.launched import as_path
+from rnd.training.report.folder import without_reports
+from rnd.training.runs import status
+from rnd.training.settings import Request, read_settings
+from rnd.training.sweep import grid
+from rnd.util import descendants
+from rnd.util.config.layers import Entry, read_layer
+from rnd.util.console import delivering, prepare_streams, say
+from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.signals import StopFlag
+from rnd.version import __version__
 
 _Layers = tuple[str | None, list[Entry], list[Entry]]  # the preset, the file and the flags
 
@@ -60,7 +60,7 @@ def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) 
             )
         layers, axes = _layers(options, unknown), [grid.read_axis(text) for text in options.vary]
         runs = grid.combinations(*layers, axes, options.out)
-        from training.sweep.command import sweep
+        from rnd.training.sweep.command import sweep
 
         sweep(runs, options.out, stop, options.jobs, options.index, options.dry_run)
     elif unknown:
@@ -77,7 +77,7 @@ def _answer(call: launched.Call, stop: StopFlag) -> Any:
         return _train(lambda: Request.read(*call.layers()), stop)
     if call.command == "sweep":
         runs = grid.combinations(*call.layers(), call.entries("vary"), out := as_path(given["out"]))
-        from training.sweep.command import sweep
+        from rnd.training.sweep.command import sweep
 
         return sweep(runs, out, stop, given["jobs"], given["index"])
     if call.command == "evaluate":
@@ -115,14 +115,14 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
         request = read_request()
     except BadInput:
         if "TORCHELASTIC_RUN_ID" in os.environ:  # the other ranks would wait for this one
-            from util.ranks import meeting
+            from rnd.util.ranks import meeting
 
             with meeting(stop) as ranks, ranks.together():
                 raise
         raise
-    say(f"rnd-ppo {rnd.__version__}")
+    say(f"rnd-ppo {__version__}")
     descendants.follow_this_process()
-    from training.runs.supervisor import train
+    from rnd.training.runs.supervisor import train
 
     return train(request, stop)
 
@@ -130,17 +130,17 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
 def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list[Entry]) -> dict[str, Any]:
     settings = read_layer(entries)
     descendants.follow_this_process()
-    from training.evaluation.command import evaluate
-    from util.video import Video
+    from rnd.training.evaluation.command import evaluate
+    from rnd.util.video import Video
 
     return evaluate(run, best, Video(video, fps) if video else None, settings)
 
 
 def _report(runs: list[Path], out: Path, choices: dict[str, Any]) -> Path:
-    from training.report.options import ReportOptions
+    from rnd.training.report.options import ReportOptions
 
     options = ReportOptions.read(choices)
-    from training.report.command import write_report
+    from rnd.training.report.command import write_report
 
     say(f"The report is {write_report(without_reports(runs), out, options)}")
     return out
@@ -155,7 +155,7 @@ def _show_scores(options: argparse.Namespace) -> None:
     entries = list(options.settings.values())
     with _output_to_stderr() if options.json else nullcontext():
         result = _evaluate(options.run, options.best, options.video, options.fps, entries)
-    from training.evaluation.command import describe
+    from rnd.training.evaluation.command import describe
 
     text = json.dumps(result) if options.json else describe(result)
     if options.video and not options.json:
@@ -176,7 +176,7 @@ def _deliver(text: str) -> None:
 
 
 def _examine(options: argparse.Namespace) -> None:
-    from training.commands.doctor import examine
+    from rnd.training.commands.doctor import examine
 
     with delivering():
         examine()

@@ -3,26 +3,23 @@
 Heavy packages are imported late or elsewhere, since any of them may be what is broken.
 """
 
-import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-import rnd
-from environments.user_modules import GENERIC_NAMES, PATH_VARIABLE
-from training.settings import DEFAULT_PRESET, Request
-from util.console import format_bytes, say
-from util.errors import BadInput, RunFailed
-from util.machine import available_bytes, available_cores
-from util.signals import unwinding_on_signals
+from rnd.training.settings import DEFAULT_PRESET, Request
+from rnd.util.console import format_bytes, say
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.machine import available_bytes, available_cores
+from rnd.util.signals import unwinding_on_signals
+from rnd.version import __version__
 
 _PACKAGES = ("torch", "torch-xla", "ale-py", "gymnasium", "numpy")
 _TRIAL = (
@@ -65,7 +62,7 @@ def _installed() -> dict[str, metadata.Distribution]:
 
 def _versions() -> Iterator[Finding]:
     installed = _installed()
-    yield Finding(f"rnd-ppo {rnd.__version__}, Python {platform.python_version()}, {platform.system()}")
+    yield Finding(f"rnd-ppo {__version__}, Python {platform.python_version()}, {platform.system()}")
     opencv = sorted(name for name in installed if re.fullmatch(r"opencv-.*python.*", name))
     yield Finding(", ".join(f"{n} {installed[n].version}" for n in (*_PACKAGES, *opencv) if n in installed))
     if len(opencv) > 1:
@@ -78,8 +75,8 @@ def _versions() -> Iterator[Finding]:
 def _devices() -> Iterator[Finding]:
     import torch
 
-    from util import xla
-    from util.cuda import unusable_gpu
+    from rnd.util import xla
+    from rnd.util.cuda import unusable_gpu
 
     yield Finding(f"cpu: {torch.backends.cpu.get_cpu_capability()}, cores {available_cores()}")
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
@@ -97,10 +94,10 @@ def _devices() -> Iterator[Finding]:
 
 
 def _memory() -> Iterator[Finding]:
-    from training.pool import probe_environment
-    from training.runs.supervisor import estimate_ram
-    from util.placement import place
-    from util.ranks import Rank
+    from rnd.training.pool import probe_environment
+    from rnd.training.runs.supervisor import estimate_ram
+    from rnd.util.placement import place
+    from rnd.util.ranks import Rank
 
     config, available = Request.read(DEFAULT_PRESET).on_preset(), available_bytes()
     config = config.replace(optim_device="cpu", run_device="cpu")  # the estimate is of the host's memory
@@ -114,37 +111,29 @@ def _memory() -> Iterator[Finding]:
 
 
 def _names() -> Iterator[Finding]:
-    """Our top-level packages have names that others use too."""
-    others, clashes = defaultdict(set), []
+    """What would take the place of this package in a user's `import rnd`."""
+    clashes = []
     for name, distribution in _installed().items():
-        for file in distribution.files or ():
-            if name != "rnd-ppo" and (top := file.parts[0].removesuffix(".py")) in ("rnd", *GENERIC_NAMES):
-                others[name].add(top)
-    for name, tops in others.items():
-        remedy = f"pip uninstall {name}, then install rnd-ppo again; or give rnd-ppo a venv of its own"
-        clashes.append(Finding(f"the package {name} also installs {', '.join(sorted(tops))}", remedy))
-
-    ours = Path(rnd.__file__).resolve().parent.parent
-    folders = {Path(entry).resolve() for entry in [".", *os.environ.get(PATH_VARIABLE, "").split(os.pathsep)]}
-    for folder in sorted(path for path in folders - {ours} if not (path / "rnd" / "launcher.py").exists()):
-        for name in ("rnd", *GENERIC_NAMES):
-            for path in filter(Path.exists, (folder / f"{name}.py", folder / name / "__init__.py")):
-                if name == "rnd":
-                    clashes.append(Finding(f"{path} hides this package from `import rnd`", "rename it"))
-                else:
-                    clashes.append(Finding(f"{path} is named like one of our packages, and does no harm"))
-    yield from clashes or [Finding("nothing else is named rnd, environments, training or util")]
+        tops = {file.parts[0] for file in distribution.files or ()}
+        if name != "rnd-ppo" and tops & {"rnd", "rnd.py"}:
+            remedy = f"pip uninstall {name}, then install rnd-ppo again; or give rnd-ppo a venv of its own"
+            clashes.append(Finding(f"the package {name} also installs rnd", remedy))
+    for folder in {Path(entry).resolve() for entry in [".", *sys.path]}:
+        for path in filter(Path.exists, (folder / "rnd.py", folder / "rnd" / "__init__.py")):
+            if not (path.parent / "launcher.py").exists():
+                clashes.append(Finding(f"{path} hides this package from `import rnd`", "rename it"))
+    yield from clashes or [Finding("nothing else is named rnd")]
 
 
 def _video() -> Iterator[Finding]:
-    from util.video import find_ffmpeg
+    from rnd.util.video import find_ffmpeg
 
     yield Finding(find_ffmpeg())
 
 
 def _try_training() -> None:
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-P", "-m", "training", "train", f"--run-dir={folder}", *_TRIAL.split()]
+        command = [sys.executable, "-P", "-m", "rnd", "train", f"--run-dir={folder}", *_TRIAL.split()]
         try:
             result = subprocess.run(command, capture_output=True, errors="replace", timeout=_TRIAL_SECONDS)
         except subprocess.TimeoutExpired:

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from util.config.hints import hint
-from util.config.layers import ALIASES, NAMES, V_TRACE, Entry
-from util.config.schema import Config, flag_of, key_of, scope_of
-from util.errors import BadInput
+from rnd.util.config.hints import hint
+from rnd.util.config.layers import ALIASES, NAMES, V_TRACE, Entry
+from rnd.util.config.schema import Config, flag_of, key_of, scope_of
+from rnd.util.errors import BadInput
 
 
 class _Collect(argparse.Action):

@@ -8,18 +8,17 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from rnd.imports import PATH_VARIABLE
-from training.settings import PRESETS, read_settings
-from util.config.layers import Entry, entries_of
-from util.errors import BadInput
-from util.signals import StopFlag
+from rnd.training.settings import PRESETS, read_settings
+from rnd.util.config.layers import Entry, entries_of
+from rnd.util.errors import BadInput
+from rnd.util.signals import StopFlag
 
 
 class Call:
     def __init__(self, stop: StopFlag) -> None:
         self.arguments: dict[str, Any] = json.loads(sys.stdin.readline())
         self.command = self.arguments["command"]
-        os.environ[PATH_VARIABLE] = os.pathsep.join(self.arguments["path"])
+        sys.path += [entry for entry in self.arguments["path"] if entry not in sys.path]  # for user modules
         threading.Thread(target=_stop_with_caller, args=(stop,), daemon=True).start()
 
     def entries(self, argument: str) -> list[Entry]:

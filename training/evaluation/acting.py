@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from environments.contract import Frame, copy_frame
-from environments.gym_env import Codec
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
+from rnd.environments.contract import Frame, copy_frame
+from rnd.environments.gym_env import Codec
 from rnd.networks.trunk import Trunk
 from rnd.q_targets import unrescale
+from rnd.training.algorithm import Algorithm
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.errors import BadInput
+from rnd.util.seeds import derive_seed
+from rnd.util.shared import SharedArrays
 from rnd.weights import flatten, weights_of
-from training.algorithm import Algorithm
-from util.config.schema import Config
-from util.devices import Device
-from util.errors import BadInput
-from util.seeds import derive_seed
-from util.shared import SharedArrays
 
 
 class Values(NamedTuple):

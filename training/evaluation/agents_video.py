@@ -6,11 +6,11 @@ from typing import Any
 
 from PIL import ImageDraw
 
-from environments.contract import EnvSpec
-from environments.multi_agent.specs import printable
-from environments.recording import Shot
 from rnd.bonus import Bonus
-from training.evaluation.video import (
+from rnd.environments.contract import EnvSpec
+from rnd.environments.multi_agent.specs import printable
+from rnd.environments.recording import Shot
+from rnd.training.evaluation.video import (
     FAINT,
     LINE,
     MARGIN,

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from environments.contract import EnvSpec
-from training.algorithm import Algorithm
-from training.buffers import SharedModel
-from training.evaluation.play import Player, play
-from training.evaluation.summary import summarize
-from training.networks import build_policy
-from training.runs.run import GetState, Run
-from util.checkpoints import Checkpoint
-from util.child import Child, Children, Heartbeat
-from util.config.schema import Config
-from util.console import say, warn
-from util.devices import Device
-from util.errors import BadInput, RunFailed, Stopped
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import SharedModel
+from rnd.training.evaluation.play import Player, play
+from rnd.training.evaluation.summary import summarize
+from rnd.training.networks import build_policy
+from rnd.training.runs.run import GetState, Run
+from rnd.util.checkpoints import Checkpoint
+from rnd.util.child import Child, Children, Heartbeat
+from rnd.util.config.schema import Config
+from rnd.util.console import say, warn
+from rnd.util.devices import Device
+from rnd.util.errors import BadInput, RunFailed, Stopped
 
 
 class Evaluator:

@@ -9,27 +9,27 @@ from typing import Any
 
 from tqdm import tqdm
 
-from environments.multi_agent.specs import printable
-from training.algorithm import Algorithm
-from training.algorithms.table import algorithm_of
-from training.buffers import SharedModel
-from training.evaluation.agents_video import AgentsPainter
-from training.evaluation.play import Player, play
-from training.evaluation.route import replay_best_route, route_rows
-from training.evaluation.summary import summarize
-from training.evaluation.video import Painter, recording
-from training.networks import load_networks
-from training.pool import probe_environment
-from training.runs.identity import differences, registration_changes, spec_as_trained
-from training.runs.source import has_policy, load_checkpoint
-from training.settings import stored_config
-from util.config.layers import Layer
-from util.config.schema import EVALUATION, Config, names_in
-from util.console import warn
-from util.devices import Device
-from util.machine import available_cores
-from util.placement import find_device, warn_of_unusable_gpu
-from util.video import Video
+from rnd.environments.multi_agent.specs import printable
+from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.table import algorithm_of
+from rnd.training.buffers import SharedModel
+from rnd.training.evaluation.agents_video import AgentsPainter
+from rnd.training.evaluation.play import Player, play
+from rnd.training.evaluation.route import replay_best_route, route_rows
+from rnd.training.evaluation.summary import summarize
+from rnd.training.evaluation.video import Painter, recording
+from rnd.training.networks import load_networks
+from rnd.training.pool import probe_environment
+from rnd.training.runs.identity import differences, registration_changes, spec_as_trained
+from rnd.training.runs.source import has_policy, load_checkpoint
+from rnd.training.settings import stored_config
+from rnd.util.config.layers import Layer
+from rnd.util.config.schema import EVALUATION, Config, names_in
+from rnd.util.console import warn
+from rnd.util.devices import Device
+from rnd.util.machine import available_cores
+from rnd.util.placement import find_device, warn_of_unusable_gpu
+from rnd.util.video import Video
 
 
 def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> dict[str, Any]:

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from environments.contract import EnvSettings
-from environments.multi_agent.as_trained import AsTrained
-from environments.multi_agent.making import agents_of, make_parallel
-from environments.multi_agent.specs import build_codecs, joint_spec
-from training.algorithms.table import ALGORITHMS, algorithm_of
-from training.evaluation.acting import ActingPolicy, Values
-from training.networks import load_networks
-from training.runs.identity import spec_as_trained
-from training.settings import stored_config
-from util.checkpoints import Checkpoint
-from util.seeds import derive_seed
+from rnd.environments.contract import EnvSettings
+from rnd.environments.multi_agent.as_trained import AsTrained
+from rnd.environments.multi_agent.making import agents_of, make_parallel
+from rnd.environments.multi_agent.specs import build_codecs, joint_spec
+from rnd.training.algorithms.table import ALGORITHMS, algorithm_of
+from rnd.training.evaluation.acting import ActingPolicy, Values
+from rnd.training.networks import load_networks
+from rnd.training.runs.identity import spec_as_trained
+from rnd.training.settings import stored_config
+from rnd.util.checkpoints import Checkpoint
+from rnd.util.seeds import derive_seed
 
 ByAgent = Mapping[Any, Any]
 

@@ -1,6 +1,5 @@
 """`rnd.load_policy`: a checkpoint's policy and its environment, in the user's own process."""
 
-import importlib
 import warnings
 from contextlib import closing
 from dataclasses import replace
@@ -10,23 +9,22 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import torch
 
-from environments.as_gymnasium import make_as_trained
-from environments.contract import EnvSettings
-from environments.gym_env import Codec, one_number
-from environments.multi_agent.making import require_pettingzoo
-from environments.registration import describe_registration
-from rnd.imports import ROOT, generic_names_from
-from training.algorithms.table import ALGORITHMS
-from training.evaluation.acting import ActingPolicy
-from training.networks import load_networks
-from training.runs.identity import registration_changes, spec_as_trained
-from training.runs.source import load_checkpoint
-from training.settings import stored_config
-from util.checkpoints import Checkpoint
-from util.errors import BadInput
+from rnd.environments.as_gymnasium import make_as_trained
+from rnd.environments.contract import EnvSettings
+from rnd.environments.gym_env import Codec, one_number
+from rnd.environments.multi_agent.making import require_pettingzoo
+from rnd.environments.registration import describe_registration
+from rnd.training.algorithms.table import ALGORITHMS
+from rnd.training.evaluation.acting import ActingPolicy
+from rnd.training.networks import load_networks
+from rnd.training.runs.identity import registration_changes, spec_as_trained
+from rnd.training.runs.source import load_checkpoint
+from rnd.training.settings import stored_config
+from rnd.util.checkpoints import Checkpoint
+from rnd.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from training.evaluation.loaded_agents import LoadedAgents
+    from rnd.training.evaluation.loaded_agents import LoadedAgents
 
 
 def load_policy(path: Path, best: bool) -> "LoadedPolicy | LoadedAgents":
@@ -35,9 +33,9 @@ def load_policy(path: Path, best: bool) -> "LoadedPolicy | LoadedAgents":
         if "agents" not in checkpoint["environment"]:
             return LoadedPolicy(checkpoint)
         require_pettingzoo()
-        with generic_names_from([str(ROOT)]):  # the caller may have a util.py
-            loading = importlib.import_module("training.evaluation.loaded_agents")
-        return loading.LoadedAgents(checkpoint)
+        from rnd.training.evaluation.loaded_agents import LoadedAgents
+
+        return LoadedAgents(checkpoint)
     except BadInput as error:
         raise ValueError(str(error)) from None
 

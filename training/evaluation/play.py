@@ -5,21 +5,21 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from environments.atari_ids import find_rom
-from environments.contract import EnvSpec
-from environments.episodes import Episode
-from environments.recording import Shot
-from environments.worker import Worker
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import EnvSpec
+from rnd.environments.episodes import Episode
+from rnd.environments.recording import Shot
+from rnd.environments.worker import Worker
 from rnd.networks.trunk import Trunk
-from training.algorithm import Algorithm
-from training.buffers import SharedModel
-from training.pool import WorkerPool
-from util.child import Children
-from util.config.schema import Config
-from util.devices import Device
-from util.seeds import derive_seed
-from util.shared import SharedArrays
-from util.signals import StopFlag
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import SharedModel
+from rnd.training.pool import WorkerPool
+from rnd.util.child import Children
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.seeds import derive_seed
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 
 _MOST_ENVS = 32
 _ENVS_FOR_FRAMES = 4  # few, since each finishes the episode in which its share runs out

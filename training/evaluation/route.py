@@ -5,22 +5,22 @@ from typing import Any
 
 from tqdm import tqdm
 
-from environments.contract import EnvSettings
-from environments.restoring import Action
-from environments.route_player import RoutePlayer
-from training.evaluation.video import Painter, recording
-from training.pool import probe_environment
-from training.runs.identity import spec_as_trained
-from training.search.novelty import Novelty
-from training.search.route_files import replay, route_settings
-from training.search.routes import ShortestRoutes, describe_route
-from training.settings import stored_config
-from util.checkpoints import Checkpoint
-from util.child import Children
-from util.config.layers import Layer
-from util.config.schema import Config
-from util.errors import BadInput
-from util.video import Video
+from rnd.environments.contract import EnvSettings
+from rnd.environments.restoring import Action
+from rnd.environments.route_player import RoutePlayer
+from rnd.training.evaluation.video import Painter, recording
+from rnd.training.pool import probe_environment
+from rnd.training.runs.identity import spec_as_trained
+from rnd.training.search.novelty import Novelty
+from rnd.training.search.route_files import replay, route_settings
+from rnd.training.search.routes import ShortestRoutes, describe_route
+from rnd.training.settings import stored_config
+from rnd.util.checkpoints import Checkpoint
+from rnd.util.child import Children
+from rnd.util.config.layers import Layer
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.video import Video
 
 _OF_A_POLICY = {
     "eval_episodes": "--episodes",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import Any
 
-from environments.episodes import info_means, scores_by_agent
+from rnd.environments.episodes import info_means, scores_by_agent
 
 
 def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:

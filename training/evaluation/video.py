@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from environments.recording import Shot
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
-from training.extensions import blaming
-from util.video import Video, encoding
+from rnd.environments.recording import Shot
+from rnd.training.extensions import blaming
+from rnd.util.video import Video, encoding
 
 _WIDTHS = (320, 640)  # a smaller screen is enlarged by a whole factor, and a larger one is shrunk
 TRACE_STEPS = 150

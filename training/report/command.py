@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 import jinja2
 
-import rnd
-from training.report import folder, results
-from training.report.comparison import Comparison, compare, pool
-from training.report.curves import draw_curves
-from training.report.groups import Group
-from training.report.latex import as_latex
-from training.report.metric import find_metric
-from training.report.names import name_environments
-from training.report.options import ReportOptions
-from training.report.panels import draw_panels
-from training.report.pyramid import draw_maps
-from training.report.records import passed_over, read_runs
-from training.report.style import Drawing, styled
-from training.runs.identity import short_name
-from util.console import format_table, say, warn
+from rnd.training.report import folder, results
+from rnd.training.report.comparison import Comparison, compare, pool
+from rnd.training.report.curves import draw_curves
+from rnd.training.report.groups import Group
+from rnd.training.report.latex import as_latex
+from rnd.training.report.metric import find_metric
+from rnd.training.report.names import name_environments
+from rnd.training.report.options import ReportOptions
+from rnd.training.report.panels import draw_panels
+from rnd.training.report.pyramid import draw_maps
+from rnd.training.report.records import passed_over, read_runs
+from rnd.training.report.style import Drawing, styled
+from rnd.training.runs.identity import short_name
+from rnd.util.console import format_table, say, warn
+from rnd.version import __version__
 
 _DPI = 200
 
@@ -116,7 +116,7 @@ def _page(sections: Sequence[_Section], omissions: Sequence[str], options: Repor
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     text = template.render(
-        sections=sections, omissions=omissions, options=options, results=results, version=rnd.__version__
+        sections=sections, omissions=omissions, options=options, results=results, version=__version__
     )
     return text.encode("utf-8", "backslashreplace")
 

@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from training.report import statistics
-from training.report.groups import Group, folders_of
-from training.report.metric import SCORE, Metric
-from training.report.names import Environment
-from training.report.records import RunRecord
-from training.report.statistics import Band, Curve, Estimate
-from training.runs.identity import learning_settings
-from util.config.schema import key_of
+from rnd.training.report import statistics
+from rnd.training.report.groups import Group, folders_of
+from rnd.training.report.metric import SCORE, Metric
+from rnd.training.report.names import Environment
+from rnd.training.report.records import RunRecord
+from rnd.training.report.statistics import Band, Curve, Estimate
+from rnd.training.runs.identity import learning_settings
+from rnd.util.config.schema import key_of
 
 POOLED = "all environments"
 FEWEST_RUNS = 5  # in a stratum, for an interval to mean much

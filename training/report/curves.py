@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from environments.atari_ids import find_rom
-from environments.multi_agent.specs import printable
-from training.report.groups import Group
-from training.report.metric import Metric
-from training.report.statistics import POINTS, band
-from training.report.style import Drawing, add_legend, as_text, count_in_steps, draw_band, pens
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.multi_agent.specs import printable
+from rnd.training.report.groups import Group
+from rnd.training.report.metric import Metric
+from rnd.training.report.statistics import POINTS, band
+from rnd.training.report.style import Drawing, add_legend, as_text, count_in_steps, draw_band, pens
 
 # Burda et al. (2018): the mean scores of RND and of PPO after 1.97 billion frames.
 PAPER_SCORES = {

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from util.errors import BadInput
-from util.files import require_writable, write_atomically
-from util.run_folder import METRICS
+from rnd.util.errors import BadInput
+from rnd.util.files import require_writable, write_atomically
+from rnd.util.run_folder import METRICS
 
 PAGE = "index.html"
 RESULTS, SUMMARY, LATEX, CURVES, IMPROVEMENT = TABLES = (

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from training.report.metric import SCORE, Metric
-from training.report.records import RunRecord
-from training.runs.identity import learning_settings, schedules_of
-from util.config.schema import Config, key_of
-from util.jsonl import Line
+from rnd.training.report.metric import SCORE, Metric
+from rnd.training.report.records import RunRecord
+from rnd.training.runs.identity import learning_settings, schedules_of
+from rnd.util.config.schema import Config, key_of
+from rnd.util.jsonl import Line
 
 _LONGEST_LABEL = 60  # characters; a group with more to say gets a number
 

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from training.report.comparison import FEWEST_RUNS, Comparison
-from training.report.results import summary_cells
+from rnd.training.report.comparison import FEWEST_RUNS, Comparison
+from rnd.training.report.results import summary_cells
 
 _WORDS = {
     "\\": "backslash",

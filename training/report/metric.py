@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from training.report.records import RunRecord
-from training.report.statistics import POINTS, Curve
-from util.errors import BadInput
-from util.jsonl import Line
+from rnd.training.report.records import RunRecord
+from rnd.training.report.statistics import POINTS, Curve
+from rnd.util.errors import BadInput
+from rnd.util.jsonl import Line
 
 _FEWEST_EPISODES = 10  # the first to end are the shortest, and their mean misleads
 # An environment may say is_success only on a success. Where there is a score without it, the rate is 0.

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
-from training.report.groups import Group, group_runs
-from training.report.options import ReportOptions
-from training.report.records import RunRecord
-from training.runs.identity import short_name
-from util.errors import BadInput
+from rnd.training.report.groups import Group, group_runs
+from rnd.training.report.options import ReportOptions
+from rnd.training.report.records import RunRecord
+from rnd.training.runs.identity import short_name
+from rnd.util.errors import BadInput
 
 
 class Environment(NamedTuple):

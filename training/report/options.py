@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from util.config.layers import cause_of
-from util.config.values import Float
-from util.errors import BadInput
+from rnd.util.config.layers import cause_of
+from rnd.util.config.values import Float
+from rnd.util.errors import BadInput
 
 
 def _printable(text: str) -> str:

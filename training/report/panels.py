@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from training.report.comparison import Comparison
-from training.report.options import ReportOptions
-from training.report.style import (
+from rnd.training.report.comparison import Comparison
+from rnd.training.report.options import ReportOptions
+from rnd.training.report.style import (
     LINE_INCHES,
     Drawing,
     add_legend,
@@ -18,7 +18,7 @@ from training.report.style import (
     pens,
     wrapped,
 )
-from util.console import warn
+from rnd.util.console import warn
 
 _SIZE = (5.5, 3.6)
 _MARGIN_INCHES, _LEAST_PLOT_INCHES = 0.7, 0.7  # of a panel's height: the title and an axis; what is between

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from training.runs import room_map
-from training.runs.identity import differences
-from training.settings import stored_config
-from util.checkpoints import Checkpoint, CheckpointFolder
-from util.config.files import read_file
-from util.config.schema import Config
-from util.errors import BadInput
-from util.jsonl import Line, read_lines
-from util.metrics import evaluation_scalars
-from util.run_folder import CONFIG, EVALUATIONS, METRICS, is_run_folder
+from rnd.training.runs import room_map
+from rnd.training.runs.identity import differences
+from rnd.training.settings import stored_config
+from rnd.util.checkpoints import Checkpoint, CheckpointFolder
+from rnd.util.config.files import read_file
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.jsonl import Line, read_lines
+from rnd.util.metrics import evaluation_scalars
+from rnd.util.run_folder import CONFIG, EVALUATIONS, METRICS, is_run_folder
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly
 

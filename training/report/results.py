@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from training.report.comparison import Comparison, Sample
-from training.report.groups import Group
-from training.report.metric import ROUTE_SCORE, SCORE, Metric
-from training.report.records import RunRecord
+from rnd.training.report.comparison import Comparison, Sample
+from rnd.training.report.groups import Group
+from rnd.training.report.metric import ROUTE_SCORE, SCORE, Metric
+from rnd.training.report.records import RunRecord
 
 Row = dict[str, Any]
 CURVE_COLUMNS = ("env_name", "group", "metric", "runs", "agent_steps", "mean", "iqm", "low", "high")

@@ -1,14 +1,14 @@
 """Settling on one experiment for all the ranks of torchrun, or refusing it on all of them."""
 
-from environments.contract import EnvSpec
-from training.runs.identity import differences, environment_signature
-from training.runs.source import Source, resolve
-from training.settings import Request
-from util.config.learning import LEARNING_GROUPS
-from util.config.schema import BUDGET, DEVICES, PROCESSES, Config, names_in
-from util.errors import BadInput
-from util.placement import Placement
-from util.ranks import Ranks
+from rnd.environments.contract import EnvSpec
+from rnd.training.runs.identity import differences, environment_signature
+from rnd.training.runs.source import Source, resolve
+from rnd.training.settings import Request
+from rnd.util.config.learning import LEARNING_GROUPS
+from rnd.util.config.schema import BUDGET, DEVICES, PROCESSES, Config, names_in
+from rnd.util.errors import BadInput
+from rnd.util.placement import Placement
+from rnd.util.ranks import Ranks
 
 
 def agree_on_settings(request: Request, ranks: Ranks) -> tuple[Config, Source | None]:

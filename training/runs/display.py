@@ -5,7 +5,7 @@ import time
 
 from tqdm import tqdm
 
-from util.console import is_quiet, log, say
+from rnd.util.console import is_quiet, log, say
 
 _LINE_SECONDS = 15.0
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}, {rate_noinv_fmt}, {remaining} left{postfix}"

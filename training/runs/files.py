@@ -5,20 +5,20 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import rnd
-from environments.contract import EnvSpec
-from training.runs import room_map
-from training.runs.identity import environment_signature, library_versions
-from training.runs.progress import Progress
-from training.runs.room_map import RoomMap
-from util import checkpoints
-from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
-from util.config.schema import Config
-from util.console import note, warn
-from util.errors import BadInput
-from util.files import set_aside, write_atomically
-from util.metrics import Logs
-from util.placement import Placement
+from rnd.environments.contract import EnvSpec
+from rnd.training.runs import room_map
+from rnd.training.runs.identity import environment_signature, library_versions
+from rnd.training.runs.progress import Progress
+from rnd.training.runs.room_map import RoomMap
+from rnd.util import checkpoints
+from rnd.util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
+from rnd.util.config.schema import Config
+from rnd.util.console import note, warn
+from rnd.util.errors import BadInput
+from rnd.util.files import set_aside, write_atomically
+from rnd.util.metrics import Logs
+from rnd.util.placement import Placement
+from rnd.version import __version__
 
 
 class _Merit(NamedTuple):
@@ -58,7 +58,7 @@ class RunFiles:
         return {
             "id": uuid.uuid4().hex,
             **self._lineage,
-            "release": rnd.__version__,
+            "release": __version__,
             "versions": library_versions(),
             "settings": self._config.as_keys(),
             "environment": environment_signature(self._spec),

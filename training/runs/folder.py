@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from environments.contract import EnvSpec
-from training.algorithms.table import algorithm_of
-from training.demonstrations import demonstrate, kept_route, read_route
-from training.runs import room_map
-from training.runs.identity import (
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithms.table import algorithm_of
+from rnd.training.demonstrations import demonstrate, kept_route, read_route
+from rnd.training.runs import room_map
+from rnd.training.runs.identity import (
     default_folder,
     differences,
     library_versions,
@@ -21,19 +21,19 @@ from training.runs.identity import (
     schedules_of,
     spec_as_trained,
 )
-from training.runs.init_from import load_initial_weights
-from training.runs.save_path import claim_save_path, load_copy
-from training.runs.source import Source
-from training.runs.start import Found, Start, choose_start, owns_copy, update_of
-from training.settings import stored_config
-from util import checkpoints
-from util.checkpoints import Checkpoint, CheckpointFolder
-from util.config.files import as_text, read_file
-from util.config.schema import Config
-from util.console import note
-from util.errors import BadInput
-from util.files import locked, set_aside, write_atomically
-from util.run_folder import CONFIG, EVALUATIONS, LOCK, RECORDS, is_run_folder
+from rnd.training.runs.init_from import load_initial_weights
+from rnd.training.runs.save_path import claim_save_path, load_copy
+from rnd.training.runs.source import Source
+from rnd.training.runs.start import Found, Start, choose_start, owns_copy, update_of
+from rnd.training.settings import stored_config
+from rnd.util import checkpoints
+from rnd.util.checkpoints import Checkpoint, CheckpointFolder
+from rnd.util.config.files import as_text, read_file
+from rnd.util.config.schema import Config
+from rnd.util.console import note
+from rnd.util.errors import BadInput
+from rnd.util.files import locked, set_aside, write_atomically
+from rnd.util.run_folder import CONFIG, EVALUATIONS, LOCK, RECORDS, is_run_folder
 
 
 class _Plan(NamedTuple):

@@ -15,13 +15,13 @@ import gymnasium
 import numpy as np
 import torch
 
-from environments.atari_ids import find_rom, usual_id
-from environments.contract import PARALLEL_ENV, EnvSpec
-from environments.multi_agent.specs import listed
-from util.checkpoints import Checkpoint
-from util.config.learning import LEARNING_GROUPS
-from util.config.schema import Config, key_of, names_in
-from util.errors import BadInput
+from rnd.environments.atari_ids import find_rom, usual_id
+from rnd.environments.contract import PARALLEL_ENV, EnvSpec
+from rnd.environments.multi_agent.specs import listed
+from rnd.util.checkpoints import Checkpoint
+from rnd.util.config.learning import LEARNING_GROUPS
+from rnd.util.config.schema import Config, key_of, names_in
+from rnd.util.errors import BadInput
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (

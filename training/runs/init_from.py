@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from environments.contract import EnvSpec
-from training.algorithm import Algorithm
-from training.networks import build_policy, load_networks
-from training.runs.identity import NETWORK_SETTINGS, differences, spec_as_trained
-from training.runs.source import NO_POLICY, has_policy, load_source
-from training.settings import stored_config
-from util.config.schema import Config
-from util.errors import BadInput
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithm import Algorithm
+from rnd.training.networks import build_policy, load_networks
+from rnd.training.runs.identity import NETWORK_SETTINGS, differences, spec_as_trained
+from rnd.training.runs.source import NO_POLICY, has_policy, load_source
+from rnd.training.settings import stored_config
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
 
 _MAY_CHANGE = ("env_name", "frame_skip", "algorithm", "optimizer", "init_from", "bonus")
 _OF_THE_BONUS = ("bonus_size", "bonus_outputs")

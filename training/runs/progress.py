@@ -4,7 +4,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from environments.episodes import MAX_INFO_KEYS, SUCCESS, info_means, scores_by_agent, warn_of_too_many_keys
+from rnd.environments.episodes import (
+    MAX_INFO_KEYS,
+    SUCCESS,
+    info_means,
+    scores_by_agent,
+    warn_of_too_many_keys,
+)
 
 RECENT_EPISODES = 100
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from environments.montezuma import ROOMS, SCREEN
+from rnd.environments.montezuma import ROOMS, SCREEN
 
 FILE = "map.npz"
 CELL = 4  # pixels a side

@@ -10,23 +10,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from environments.contract import EnvSpec
-from environments.episodes import RESTARTED
 from rnd.agents.train_state import Schedule
-from training.algorithm import Algorithm
-from training.demonstrations import Demonstration, announce, demonstrate, kept_route, read_route
-from training.runs.display import Display
-from training.runs.files import RunFiles, load_newest
-from training.runs.init_from import load_initial_weights
-from training.runs.progress import Progress
-from training.runs.room_map import Tally
-from util.checkpoints import Checkpoint, CheckpointFolder
-from util.config.schema import Config
-from util.console import say
-from util.machine import release_freed_memory
-from util.placement import Placement
-from util.ranks import Ranks
-from util.signals import StopFlag
+from rnd.environments.contract import EnvSpec
+from rnd.environments.episodes import RESTARTED
+from rnd.training.algorithm import Algorithm
+from rnd.training.demonstrations import Demonstration, announce, demonstrate, kept_route, read_route
+from rnd.training.runs.display import Display
+from rnd.training.runs.files import RunFiles, load_newest
+from rnd.training.runs.init_from import load_initial_weights
+from rnd.training.runs.progress import Progress
+from rnd.training.runs.room_map import Tally
+from rnd.util.checkpoints import Checkpoint, CheckpointFolder
+from rnd.util.config.schema import Config
+from rnd.util.console import say
+from rnd.util.machine import release_freed_memory
+from rnd.util.placement import Placement
+from rnd.util.ranks import Ranks
+from rnd.util.signals import StopFlag
 
 # Gives a loop's state, and may write more to the path, if any. All ranks call it; the leader's result counts.
 GetState = Callable[[Path | None], dict[str, Any]]

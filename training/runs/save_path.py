@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from training.runs.identity import differences
-from training.settings import stored_config
-from util import checkpoints
-from util.checkpoints import Checkpoint, UnreadableCheckpoint
-from util.config.schema import Config
-from util.console import warn
-from util.errors import BadInput
-from util.files import locked
+from rnd.training.runs.identity import differences
+from rnd.training.settings import stored_config
+from rnd.util import checkpoints
+from rnd.util.checkpoints import Checkpoint, UnreadableCheckpoint
+from rnd.util.config.schema import Config
+from rnd.util.console import warn
+from rnd.util.errors import BadInput
+from rnd.util.files import locked
 
 
 @contextmanager

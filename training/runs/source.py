@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from training.runs.identity import NETWORK_SETTINGS, default_folder, differences
-from training.settings import Request, stored_config
-from util import checkpoints
-from util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
-from util.config.schema import Config
-from util.console import note, warn
-from util.errors import BadInput
-from util.run_folder import is_run_folder
+from rnd.training.runs.identity import NETWORK_SETTINGS, default_folder, differences
+from rnd.training.settings import Request, stored_config
+from rnd.util import checkpoints
+from rnd.util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
+from rnd.util.config.schema import Config
+from rnd.util.console import note, warn
+from rnd.util.errors import BadInput
+from rnd.util.run_folder import is_run_folder
 
 NO_POLICY = "a search has no policy, only routes: `rnd eval` replays the best, and routes/best.json holds it"
 

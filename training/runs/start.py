@@ -3,8 +3,8 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from training.runs.source import Source
-from util.checkpoints import Checkpoint
+from rnd.training.runs.source import Source
+from rnd.util.checkpoints import Checkpoint
 
 
 class Found(NamedTuple):

@@ -15,14 +15,14 @@ from typing import Literal, NamedTuple
 
 from tqdm import tqdm
 
-from training.settings import stored_config
-from util.config.files import read_file
-from util.config.schema import Config
-from util.console import format_table, logging_to
-from util.errors import BadInput, RunFailed, Stopped
-from util.files import is_locked
-from util.jsonl import Line, last_lines
-from util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder, saved_updates
+from rnd.training.settings import stored_config
+from rnd.util.config.files import read_file
+from rnd.util.config.schema import Config
+from rnd.util.console import format_table, logging_to
+from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.files import is_locked
+from rnd.util.jsonl import Line, last_lines
+from rnd.util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder, saved_updates
 
 State = Literal["running", "stopped", "failed", "finished"]
 

@@ -4,28 +4,28 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from environments.atari_ids import find_rom
-from environments.contract import EnvSpec
-from training.algorithms.table import ALGORITHMS, algorithm_of
-from training.extension_checks import check_extensions
-from training.idle_settings import remark_on_idle_settings, suggest_a_preset
-from training.networks import load_networks
-from training.pool import probe_environment
-from training.ram import device_bytes
-from training.runs.agreement import agree_on_settings, check_machines, check_shares
-from training.runs.folder import open_folder
-from training.runs.identity import describe_spaces, differences, environment_signature
-from training.runs.run import Run
-from training.runs.source import Source, has_policy
-from training.runs.status import recording
-from training.settings import Request, stored_config
-from util.config.schema import Config, key_of
-from util.console import format_bytes, keep_quiet, note, say, warn
-from util.errors import BadInput, ChildLost, RunFailed, Stopped
-from util.machine import available_bytes
-from util.placement import Placement, place
-from util.ranks import Rank, meeting
-from util.signals import StopFlag
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithms.table import ALGORITHMS, algorithm_of
+from rnd.training.extension_checks import check_extensions
+from rnd.training.idle_settings import remark_on_idle_settings, suggest_a_preset
+from rnd.training.networks import load_networks
+from rnd.training.pool import probe_environment
+from rnd.training.ram import device_bytes
+from rnd.training.runs.agreement import agree_on_settings, check_machines, check_shares
+from rnd.training.runs.folder import open_folder
+from rnd.training.runs.identity import describe_spaces, differences, environment_signature
+from rnd.training.runs.run import Run
+from rnd.training.runs.source import Source, has_policy
+from rnd.training.runs.status import recording
+from rnd.training.settings import Request, stored_config
+from rnd.util.config.schema import Config, key_of
+from rnd.util.console import format_bytes, keep_quiet, note, say, warn
+from rnd.util.errors import BadInput, ChildLost, RunFailed, Stopped
+from rnd.util.machine import available_bytes
+from rnd.util.placement import Placement, place
+from rnd.util.ranks import Rank, meeting
+from rnd.util.signals import StopFlag
 
 RETRIES_WITHOUT_PROGRESS = 3
 _EMULATOR_BYTES = 1_200_000

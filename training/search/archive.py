@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from environments.contract import PART_DTYPES, Frame, Shapes
-from environments.particles import State
-from training.search.features import SLOTS, Description
-from training.search.routes import Route, pack_routes, unpack_routes
+from rnd.environments.contract import PART_DTYPES, Frame, Shapes
+from rnd.environments.particles import State
+from rnd.training.search.features import SLOTS, Description
+from rnd.training.search.routes import Route, pack_routes, unpack_routes
 
 _FEATURES_PER_STATE = 8  # its rarest, when it is admitted
 _COLUMNS = np.dtype(

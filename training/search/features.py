@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 import torch
 
-from environments.contract import Frame
+from rnd.environments.contract import Frame
 from rnd.networks.foreground import SCENE_TOLERANCE
 
 SLOTS = 1 << 22  # features are hashed into so many, which bounds the memory of their counts

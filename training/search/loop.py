@@ -12,26 +12,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from environments.atari_ids import find_rom
-from environments.contract import EnvSpec
-from environments.particles import SAMPLE_EVERY_STEPS, Flight, ParticleWorker, Start
-from environments.restoring import NOT_REPEATABLE
-from training.actor import LocalActor
-from training.algorithm import Algorithm
-from training.env_runner import ParallelEnvironmentRunner
-from training.pool import ask_probe, split_evenly
-from training.ram import TORCH_PROCESS_BYTES
-from training.runs.room_map import Tally, tally_rooms
-from training.runs.run import EpisodeLog, Run
-from training.runs.source import NO_POLICY
-from training.search.features import SLOTS
-from training.search.route_files import RouteFiles, route_settings
-from training.search.search import Search
-from util.child import ChildGroup, Children
-from util.config.schema import Config
-from util.devices import Device
-from util.errors import BadInput, Stopped
-from util.placement import Placement
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.contract import EnvSpec
+from rnd.environments.particles import SAMPLE_EVERY_STEPS, Flight, ParticleWorker, Start
+from rnd.environments.restoring import NOT_REPEATABLE
+from rnd.training.actor import LocalActor
+from rnd.training.algorithm import Algorithm
+from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.pool import ask_probe, split_evenly
+from rnd.training.ram import TORCH_PROCESS_BYTES
+from rnd.training.runs.room_map import Tally, tally_rooms
+from rnd.training.runs.run import EpisodeLog, Run
+from rnd.training.runs.source import NO_POLICY
+from rnd.training.search.features import SLOTS
+from rnd.training.search.route_files import RouteFiles, route_settings
+from rnd.training.search.search import Search
+from rnd.util.child import ChildGroup, Children
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.errors import BadInput, Stopped
+from rnd.util.placement import Placement
 
 _BYTES_PER_STATE = 2_000  # beside its frame: the snapshot, the route's segments and Python's overhead
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from environments.contract import EnvSpec, Frame
 from rnd.bonus import RNDBonus
-from training.extensions import build_bonus
-from training.search.archive import Archive
-from util.checkpoints import copy_to_host
-from util.config.schema import Config
-from util.errors import BadInput
-from util.seeds import derive_seed
+from rnd.environments.contract import EnvSpec, Frame
+from rnd.training.extensions import build_bonus
+from rnd.training.search.archive import Archive
+from rnd.util.checkpoints import copy_to_host
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.seeds import derive_seed
 
 _GRADIENT_STEPS, _BATCH_SIZE = 3, 64  # in each round
 

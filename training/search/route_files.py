@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from environments.contract import EnvSettings
-from environments.route_player import RoutePlayer
-from training.search.routes import Finish, describe_route
-from util.child import ChildGroup, Children
-from util.config.schema import Config
-from util.errors import RunFailed
-from util.files import write_atomically
-from util.signals import StopFlag
+from rnd.environments.contract import EnvSettings
+from rnd.environments.route_player import RoutePlayer
+from rnd.training.search.routes import Finish, describe_route
+from rnd.util.child import ChildGroup, Children
+from rnd.util.config.schema import Config
+from rnd.util.errors import RunFailed
+from rnd.util.files import write_atomically
+from rnd.util.signals import StopFlag
 
 BEST, SHORTEST = Path("routes/best.json"), Path("routes/shortest.jsonl")
 

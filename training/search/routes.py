@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from environments.restoring import Action
+from rnd.environments.restoring import Action
 
 MOST_ROUTES = 12
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import ale_py
 import numpy as np
 
-from environments.contract import EnvSpec, Frame
-from environments.particles import Flight, Start, State
-from training.search.archive import Archive
-from training.search.features import Describer, Description
-from training.search.novelty import Novelty
-from training.search.routes import Finish, Route, ShortestRoutes, describe_route
-from util.config.schema import Config
-from util.console import note
-from util.seeds import derive_seed
+from rnd.environments.contract import EnvSpec, Frame
+from rnd.environments.particles import Flight, Start, State
+from rnd.training.search.archive import Archive
+from rnd.training.search.features import Describer, Description
+from rnd.training.search.novelty import Novelty
+from rnd.training.search.routes import Finish, Route, ShortestRoutes, describe_route
+from rnd.util.config.schema import Config
+from rnd.util.console import note
+from rnd.util.seeds import derive_seed
 
 _PARTICLES_PER_WINNER, _CANDIDATES_PER_WINNER, _WINNERS_PER_REVISIT = 2, 4, 4
 _TIE_BREAK = 0.01

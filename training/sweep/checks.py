@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 import torch
 
-from environments.contract import EnvSpec
-from training.idle_settings import remark_on_idle_settings
-from training.pool import probe_environment
-from training.runs.folder import check_folder
-from training.runs.identity import differences
-from training.runs.source import resolve
-from training.runs.status import has_finished, written_config
-from training.runs.supervisor import check_run
-from training.settings import Request
-from util.checkpoints import CheckpointFolder
-from util.config.schema import Config
-from util.console import format_bytes, note, say
-from util.errors import BadInput
-from util.machine import CORES_VARIABLE, available_bytes, available_cores
-from util.ranks import Rank
+from rnd.environments.contract import EnvSpec
+from rnd.training.idle_settings import remark_on_idle_settings
+from rnd.training.pool import probe_environment
+from rnd.training.runs.folder import check_folder
+from rnd.training.runs.identity import differences
+from rnd.training.runs.source import resolve
+from rnd.training.runs.status import has_finished, written_config
+from rnd.training.runs.supervisor import check_run
+from rnd.training.settings import Request
+from rnd.util.checkpoints import CheckpointFolder
+from rnd.util.config.schema import Config
+from rnd.util.console import format_bytes, note, say
+from rnd.util.errors import BadInput
+from rnd.util.machine import CORES_VARIABLE, available_bytes, available_cores
+from rnd.util.ranks import Rank
 
 Slot = dict[str, str]  # a share of the machine, as the environment variables of the run that has it
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import filelock
 
-from training.report import folder as report_folder
-from training.runs.status import State
-from training.settings import Request
-from training.sweep.checks import Job, Slot, check_sweep
-from training.sweep.scheduler import run_jobs
-from util import descendants
-from util.console import say, warn
-from util.errors import BadInput, RunFailed
-from util.files import require_writable
-from util.machine import CORES_VARIABLE
-from util.run_folder import METRICS, is_run_folder
-from util.signals import StopFlag
+from rnd.training.report import folder as report_folder
+from rnd.training.runs.status import State
+from rnd.training.settings import Request
+from rnd.training.sweep.checks import Job, Slot, check_sweep
+from rnd.training.sweep.scheduler import run_jobs
+from rnd.util import descendants
+from rnd.util.console import say, warn
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.files import require_writable
+from rnd.util.machine import CORES_VARIABLE
+from rnd.util.run_folder import METRICS, is_run_folder
+from rnd.util.signals import StopFlag
 
 _REPORT = "report"
 _MOST_NAMED = 10  # runs, in the error at the end
@@ -56,7 +56,7 @@ def sweep(
 
 def _write_report(out: Path) -> bool:
     """Whether it could. A fault in some other folder of `out` must not hide how the runs ended."""
-    from training.report.command import write_report  # late: a task of an array never draws
+    from rnd.training.report.command import write_report  # late: a task of an array never draws
 
     try:
         with filelock.FileLock(out / ".report.lock"):  # two sweeps of the same runs end together

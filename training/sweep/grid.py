@@ -12,10 +12,10 @@ from typing import Any
 
 import yaml
 
-from training.settings import Request
-from util.config.layers import V_TRACE, Entry, Layer, name_of, read_layer
-from util.config.schema import key_of
-from util.errors import BadInput
+from rnd.training.settings import Request
+from rnd.util.config.layers import V_TRACE, Entry, Layer, name_of, read_layer
+from rnd.util.config.schema import key_of
+from rnd.util.errors import BadInput
 
 MAX_RUNS = 10_000
 _LONGEST_VALUE, _LONGEST_NAME = 60, 200  # characters, in a folder's name

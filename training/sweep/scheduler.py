@@ -4,7 +4,6 @@ It keeps no state on disk: the run folders say what is left to do. So the same c
 several may work on the same runs, each taking those that no other has claimed.
 """
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,16 +12,15 @@ from typing import NamedTuple
 
 import filelock
 
-from rnd.imports import PATH_VARIABLE
 from rnd.launcher import Call
-from training.runs.display import Display
-from training.runs.status import State, gist, last_line, read_failure, record_failure, steps_left
-from training.sweep.checks import Job, Slot
-from util.console import note, say, warn
-from util.errors import Stopped
-from util.files import is_locked
-from util.run_folder import CLAIM, CONSOLE, FAILURE, LOCK
-from util.signals import STOP_SIGNALS, StopFlag
+from rnd.training.runs.display import Display
+from rnd.training.runs.status import State, gist, last_line, read_failure, record_failure, steps_left
+from rnd.training.sweep.checks import Job, Slot
+from rnd.util.console import note, say, warn
+from rnd.util.errors import Stopped
+from rnd.util.files import is_locked
+from rnd.util.run_folder import CLAIM, CONSOLE, FAILURE, LOCK
+from rnd.util.signals import STOP_SIGNALS, StopFlag
 
 _POLL_SECONDS = 0.5
 Until = Callable[[Path], bool]
@@ -161,7 +159,6 @@ def _start(job: Job, slot: Mapping[str, str]) -> Call:
         "preset": job.request.preset,
         "config": job.request.file,
         "overrides": job.request.flags,
-        "path": os.environ.get(PATH_VARIABLE, "").split(os.pathsep),
     }
     (job.folder / FAILURE).unlink(missing_ok=True)
     with (job.folder / CONSOLE).open("ab") as console:

@@ -16,8 +16,8 @@ from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
 from rnd.execution.hogwild import private_state
 from rnd.rollout import Steps
-from util.checkpoints import copy_to_host
-from util.seeds import derive_seed
+from rnd.util.checkpoints import copy_to_host
+from rnd.util.seeds import derive_seed
 
 TRAIN_EVERY, BATCH_SIZE, SCALE_WINDOW = 512, 64, 2048  # transitions
 REWARD_LIMIT = 20.0  # times the mean

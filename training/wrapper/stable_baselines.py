@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
-from training.wrapper.wrapper import BonusWrapper
+from rnd.training.wrapper.wrapper import BonusWrapper
 
 
 class StableBaselinesBonusWrapper(BonusWrapper, VecEnvWrapper):

@@ -14,18 +14,17 @@ import numpy as np
 import torch
 from gymnasium import Space, vector
 
-from environments.contract import EnvSettings, copy_frame
-from environments.gym_env import Codec
 from rnd.bonus import Bonus
-from rnd.imports import ROOT, generic_names_from
+from rnd.environments.contract import EnvSettings, copy_frame
+from rnd.environments.gym_env import Codec
 from rnd.rollout import Steps
 from rnd.spec import check_option
-from training.extensions import blaming, make_bonus, public_spec
-from training.wrapper.online_bonus import OnlineBonus, seeded
-from util.config.schema import Config
-from util.errors import BadInput, RunFailed
-from util.files import write_atomically
-from util.seeds import derive_seed
+from rnd.training.extensions import blaming, make_bonus, public_spec
+from rnd.training.wrapper.online_bonus import OnlineBonus, seeded
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.files import write_atomically
+from rnd.util.seeds import derive_seed
 
 Columns = dict[str, np.ndarray]  # each [N]
 
@@ -47,8 +46,7 @@ class BonusWrapper:
         if isinstance(env, vector.VectorEnv):
             return super().__new__(GymnasiumBonusWrapper)
         if hasattr(env, "env_method"):
-            with generic_names_from([str(ROOT)]):
-                module = importlib.import_module("training.wrapper.stable_baselines")
+            module = importlib.import_module("rnd.training.wrapper.stable_baselines")
             return super().__new__(module.StableBaselinesBonusWrapper)
         raise ValueError(
             f"BonusWrapper needs a vector environment, not {type(env).__name__}: make one with "

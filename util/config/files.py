@@ -10,9 +10,9 @@ from typing import Any
 import chardet
 import yaml
 
-from util.config.layers import Entry, takes_options
-from util.console import note
-from util.errors import BadInput
+from rnd.util.config.layers import Entry, takes_options
+from rnd.util.console import note
+from rnd.util.errors import BadInput
 
 MAX_FILE_BYTES = 256 * 1024
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from util.config.hints import hint, letters
-from util.config.schema import Config, key_of
-from util.config.values import read_bool
-from util.errors import BadInput
+from rnd.util.config.hints import hint, letters
+from rnd.util.config.schema import Config, key_of
+from rnd.util.config.values import read_bool
+from rnd.util.errors import BadInput
 
 ALIASES = {
     "epoch_steps": "ppo_passes",

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from util.config.options import Options, Wrappers
-from util.config.values import (
+from rnd.util.config.options import Options, Wrappers
+from rnd.util.config.values import (
     ANY_CASE,
     AutoFloat,
     AutoInt,

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import yaml
 from pydantic import BeforeValidator
 
-from util.arguments import as_arguments, tagged
-from util.config.values import read_class_name
+from rnd.util.arguments import as_arguments, tagged
+from rnd.util.config.values import read_class_name
 
 MAX_OPTIONS_CHARACTERS = 4096
 

@@ -8,8 +8,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from util.config.learning import EVERY, LEARNERS, LOCKSTEP, Q_LEARNERS, LearningSettings, key
-from util.config.values import (
+from rnd.util.config.learning import EVERY, LEARNERS, LOCKSTEP, Q_LEARNERS, LearningSettings, key
+from rnd.util.config.values import (
     AutoInt,
     Bool,
     Device,

@@ -14,18 +14,18 @@ from rnd.agents.q_learning import QAgent
 from rnd.execution.hogwild import SharedOptimizer
 from rnd.networks.q_network import QNetwork
 from rnd.rollout import gather, stack_indices
+from rnd.training.algorithms import table as algorithms
+from rnd.training.algorithms.replay.store import Replay
+from rnd.training.evaluation.command import evaluate
+from rnd.training.report.groups import group_runs
+from rnd.training.report.records import read_runs
+from rnd.training.settings import PRESETS, Request
+from rnd.util.config.layers import entries_of
+from rnd.util.errors import Stopped
+from rnd.util.signals import StopFlag
+from rnd.util.video import Video
 from rnd.weights import flatten
 from tests.runs import ALGORITHMS, GAME, TOY, assert_same_run, lines, load, newest, train, under
-from training.algorithms import table as algorithms
-from training.algorithms.replay.store import Replay
-from training.evaluation.command import evaluate
-from training.report.groups import group_runs
-from training.report.records import read_runs
-from training.settings import PRESETS, Request
-from util.config.layers import entries_of
-from util.errors import Stopped
-from util.signals import StopFlag
-from util.video import Video
 
 OTHERS = ALGORITHMS[1:]
 POLE = TOY | {"env_name": "CartPole-v1", "learning_rate": 0.01}

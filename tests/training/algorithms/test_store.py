@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from environments.contract import EnvSpec
-from training.algorithms.q_learning.actor import layout
-from training.algorithms.replay import archive
-from training.algorithms.replay.geometry import Geometry
-from training.algorithms.replay.store import Items, Replay, ReplaySettings
-from util.config.schema import Config
-from util.shared import SharedArrays
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithms.q_learning.actor import layout
+from rnd.training.algorithms.replay import archive
+from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.algorithms.replay.store import Items, Replay, ReplaySettings
+from rnd.util.config.schema import Config
+from rnd.util.shared import SharedArrays
 
 SPEC = EnvSpec({"vector": (1,)}, actions=100, frames_per_step=1)
 LANES, STEPS = 3, 5

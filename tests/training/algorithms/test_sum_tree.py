@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from training.algorithms.replay.sum_tree import SumTree
+from rnd.training.algorithms.replay.sum_tree import SumTree
 
 
 @given(size=st.sampled_from([1, 5, 32, 33, 1025, 40_000]), seed=st.integers(0, 1000))

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from environments.contract import EnvSpec
-from environments.particles import State
-from training.search import features
-from training.search.archive import Archive
-from training.search.features import Describer, Description
-from training.search.routes import MOST_ROUTES, Finish, Route, ShortestRoutes, pack_routes, unpack_routes
-from training.search.search import Search
-from training.settings import Request
+from rnd.environments.contract import EnvSpec
+from rnd.environments.particles import State
+from rnd.training.search import features
+from rnd.training.search.archive import Archive
+from rnd.training.search.features import Describer, Description
+from rnd.training.search.routes import MOST_ROUTES, Finish, Route, ShortestRoutes, pack_routes, unpack_routes
+from rnd.training.search.search import Search
+from rnd.training.settings import Request
 
 
 def through_a_file(state):

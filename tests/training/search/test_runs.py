@@ -11,6 +11,13 @@ import pytest
 from ale_py import Action, ALEInterface, roms
 
 import rnd
+from rnd.training.commands.cli import main
+from rnd.training.evaluation.command import describe, evaluate
+from rnd.training.report.command import write_report
+from rnd.training.runs import status
+from rnd.util.errors import BadInput, RunFailed
+from rnd.util.signals import StopFlag
+from rnd.util.video import Video
 from tests.mazes import BAIT_PAY, GOAL_PAY, Maze
 from tests.runs import (
     DATA,
@@ -25,13 +32,6 @@ from tests.runs import (
     rewrite,
     train,
 )
-from training.commands.cli import main
-from training.evaluation.command import describe, evaluate
-from training.report.command import write_report
-from training.runs import status
-from util.errors import BadInput, RunFailed
-from util.signals import StopFlag
-from util.video import Video
 
 SURFACE = json.loads((DATA / "public-surface.json").read_text())["search"]
 

@@ -9,28 +9,28 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from environments.contract import EnvSpec
 from rnd.agents.train_state import TrainState
+from rnd.environments.contract import EnvSpec
 from rnd.execution.hogwild import merge_increments, statistics_of
-from training.algorithm import Algorithm
-from training.algorithms.a3c.shared_parameters import SharedParameters, shared_layout
-from training.algorithms.a3c.worker import HogwildWorker, build_agent
-from training.algorithms.actor_critic import A2C
-from training.buffers import SharedModel
-from training.env_runner import resume, warm_up
-from training.evaluation.background import BackgroundEvaluation
-from training.ram import TORCH_PROCESS_BYTES, count_weights
-from training.runner_group import RunnerGroup
-from training.runs.init_from import lacks_statistics
-from training.runs.run import EpisodeLog, Run
-from util.checkpoints import copy_to_host
-from util.child import Children
-from util.config.schema import Config
-from util.console import say
-from util.devices import Device
-from util.errors import BadInput
-from util.placement import Placement
-from util.shared import layout_bytes
+from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.a3c.shared_parameters import SharedParameters, shared_layout
+from rnd.training.algorithms.a3c.worker import HogwildWorker, build_agent
+from rnd.training.algorithms.actor_critic import A2C
+from rnd.training.buffers import SharedModel
+from rnd.training.env_runner import resume, warm_up
+from rnd.training.evaluation.background import BackgroundEvaluation
+from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights
+from rnd.training.runner_group import RunnerGroup
+from rnd.training.runs.init_from import lacks_statistics
+from rnd.training.runs.run import EpisodeLog, Run
+from rnd.util.checkpoints import copy_to_host
+from rnd.util.child import Children
+from rnd.util.config.schema import Config
+from rnd.util.console import say
+from rnd.util.devices import Device
+from rnd.util.errors import BadInput
+from rnd.util.placement import Placement
+from rnd.util.shared import layout_bytes
 
 Workers = RunnerGroup[HogwildWorker]
 

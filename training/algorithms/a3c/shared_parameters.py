@@ -7,9 +7,9 @@ from torch import Tensor
 
 from rnd.agents.train_state import TrainState
 from rnd.execution.hogwild import MOMENTS
+from rnd.util.config.schema import Config
+from rnd.util.shared import Layout, SharedArrays
 from rnd.weights import flatten, unflatten
-from util.config.schema import Config
-from util.shared import Layout, SharedArrays
 
 
 def shared_layout(config: Config, trained: int, policy: int) -> Layout:

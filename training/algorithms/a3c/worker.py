@@ -7,29 +7,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from environments.contract import EnvSpec
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import ActorCriticSettings
 from rnd.agents.train_state import Schedule
+from rnd.environments.contract import EnvSpec
 from rnd.execution.hogwild import SharedOptimizer, Statistics, WorkerStatistics, private_state
 from rnd.execution.peers import Peers
+from rnd.training.actor import Actor, LocalActor
+from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.a3c.shared_parameters import SharedParameters
+from rnd.training.buffers import SharedModel, as_rollout
+from rnd.training.learner import checked_metrics, warm_up_normalizers
+from rnd.training.networks import agent_settings, build_executor, build_policy, initial_networks
+from rnd.training.runner_group import RunnerProcess
+from rnd.training.runs.run import EpisodeLog
+from rnd.util.checkpoints import copy_to_host
+from rnd.util.child import Heartbeat
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device, explaining_out_of_memory
+from rnd.util.placement import Placement, in_turn
+from rnd.util.seeds import derive_seed
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 from rnd.weights import flatten, weights_of
-from training.actor import Actor, LocalActor
-from training.algorithm import Algorithm
-from training.algorithms.a3c.shared_parameters import SharedParameters
-from training.buffers import SharedModel, as_rollout
-from training.learner import checked_metrics, warm_up_normalizers
-from training.networks import agent_settings, build_executor, build_policy, initial_networks
-from training.runner_group import RunnerProcess
-from training.runs.run import EpisodeLog
-from util.checkpoints import copy_to_host
-from util.child import Heartbeat
-from util.config.schema import Config
-from util.devices import Device, explaining_out_of_memory
-from util.placement import Placement, in_turn
-from util.seeds import derive_seed
-from util.shared import SharedArrays
-from util.signals import StopFlag
 
 
 def build_agent(

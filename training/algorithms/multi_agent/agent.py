@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from environments.multi_agent.slots import SlotView, policy_view
 from rnd.agents.train_state import Schedule, TrainState
 from rnd.bonus.by_column import score_by_column
+from rnd.environments.multi_agent.slots import SlotView, policy_view
 from rnd.rollout import Rollout, pack
-from training.algorithms.actor_critic import OnPolicyAgent
-from training.algorithms.multi_agent.networks import PerPolicy
-from training.buffers import as_rollout
-from training.extensions import build_bonus
-from training.learner import AgentContext
+from rnd.training.algorithms.actor_critic import OnPolicyAgent
+from rnd.training.algorithms.multi_agent.networks import PerPolicy
+from rnd.training.buffers import as_rollout
+from rnd.training.extensions import build_bonus
+from rnd.training.learner import AgentContext
 
 
 class JointState:

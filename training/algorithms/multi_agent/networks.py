@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from environments.contract import EnvSpec
+from rnd.environments.contract import EnvSpec
 
 
 class PerPolicy(nn.ModuleList):

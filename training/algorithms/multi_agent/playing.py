@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from environments.multi_agent.slots import SlotView, array_name, policy_view
-from training.actor import LocalActor
-from training.algorithms.actor_critic import PolicyActor
-from training.algorithms.multi_agent.networks import PerPolicy
-from training.env_runner import ParallelEnvironmentRunner, act_randomly
-from util.config.schema import Config
-from util.devices import Device
-from util.shared import SharedArrays
+from rnd.environments.multi_agent.slots import SlotView, array_name, policy_view
+from rnd.training.actor import LocalActor
+from rnd.training.algorithms.actor_critic import PolicyActor
+from rnd.training.algorithms.multi_agent.networks import PerPolicy
+from rnd.training.env_runner import ParallelEnvironmentRunner, act_randomly
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.shared import SharedArrays
 
 
 class MultiAgentActor(LocalActor):

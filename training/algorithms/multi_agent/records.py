@@ -4,18 +4,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from environments.contract import EnvSpec
-from environments.multi_agent.slots import joint_layout
-from environments.multi_agent.worker import MultiAgentWorker
-from training.algorithm import Algorithm
-from training.algorithms.multi_agent.agent import IndependentAgents
-from training.algorithms.multi_agent.networks import per_policy
-from training.algorithms.multi_agent.playing import MultiAgentActor, MultiAgentRunner
-from training.ram import TORCH_PROCESS_BYTES
-from util.config.schema import Config
-from util.errors import BadInput
-from util.placement import Placement
-from util.shared import Layout
+from rnd.environments.contract import EnvSpec
+from rnd.environments.multi_agent.slots import joint_layout
+from rnd.environments.multi_agent.worker import MultiAgentWorker
+from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.multi_agent.agent import IndependentAgents
+from rnd.training.algorithms.multi_agent.networks import per_policy
+from rnd.training.algorithms.multi_agent.playing import MultiAgentActor, MultiAgentRunner
+from rnd.training.ram import TORCH_PROCESS_BYTES
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.placement import Placement
+from rnd.util.shared import Layout
 
 
 def for_several_agents(single: Algorithm) -> Algorithm:

@@ -3,18 +3,18 @@
 import torch
 from torch import Tensor
 
-from environments.actions import MAX_JOINT_ACTIONS
-from environments.contract import PART_DTYPES, EnvSpec
 from rnd.agents.exploration import ladder
+from rnd.environments.actions import MAX_JOINT_ACTIONS
+from rnd.environments.contract import PART_DTYPES, EnvSpec
 from rnd.networks.encoders import Encoder
 from rnd.networks.q_network import QNetwork, epsilon_greedy, values_of
 from rnd.networks.trunk import TrunkSettings
-from training.actor import LocalActor
-from training.buffers import slot_layout
-from training.states import States
-from util.config.schema import Config
-from util.errors import BadInput
-from util.shared import Layout
+from rnd.training.actor import LocalActor
+from rnd.training.buffers import slot_layout
+from rnd.training.states import States
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.shared import Layout
 
 EVALUATION_EPSILON = 0.01
 

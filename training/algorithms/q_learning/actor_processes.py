@@ -2,21 +2,21 @@
 
 from collections.abc import Sequence
 
-from environments.contract import EnvSpec
-from training.algorithm import Algorithm
-from training.buffers import SharedModel
-from training.env_runner import Runner
-from training.networks import build_policy
-from training.pool import split_evenly
-from training.runner_group import RunnerGroup, RunnerProcess
-from training.runs.run import Run
-from training.trainer import Lockstep
-from util.child import Heartbeat
-from util.config.schema import Config
-from util.devices import Device
-from util.placement import in_turn
-from util.shared import SharedArrays
-from util.signals import StopFlag
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithm import Algorithm
+from rnd.training.buffers import SharedModel
+from rnd.training.env_runner import Runner
+from rnd.training.networks import build_policy
+from rnd.training.pool import split_evenly
+from rnd.training.runner_group import RunnerGroup, RunnerProcess
+from rnd.training.runs.run import Run
+from rnd.training.trainer import Lockstep
+from rnd.util.child import Heartbeat
+from rnd.util.config.schema import Config
+from rnd.util.devices import Device
+from rnd.util.placement import in_turn
+from rnd.util.shared import SharedArrays
+from rnd.util.signals import StopFlag
 
 
 class ActorProcess(RunnerProcess):

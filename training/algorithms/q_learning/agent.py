@@ -16,15 +16,15 @@ from rnd.agents.q_learning import QAgent, QSettings
 from rnd.agents.train_state import Schedule
 from rnd.networks.q_network import QValues
 from rnd.rollout import Batch
-from training.algorithms.replay.geometry import Geometry
-from training.algorithms.replay.server import ReplayServer
-from training.algorithms.replay.store import ReplaySettings
-from training.buffers import as_rollout, as_tensors
-from training.learner import AgentContext, warm_up_normalizers
-from training.networks import agent_settings
-from util.child import Children
-from util.console import note
-from util.shared import SharedArrays
+from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.algorithms.replay.server import ReplayServer
+from rnd.training.algorithms.replay.store import ReplaySettings
+from rnd.training.buffers import as_rollout, as_tensors
+from rnd.training.learner import AgentContext, warm_up_normalizers
+from rnd.training.networks import agent_settings
+from rnd.util.child import Children
+from rnd.util.console import note
+from rnd.util.shared import SharedArrays
 
 
 class ReplayAgent:

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from functools import partial
 
-from environments.contract import EnvSpec
-from training.algorithm import Algorithm
-from training.algorithms.q_learning import actor
-from training.algorithms.q_learning.actor_processes import start_actors
-from training.algorithms.q_learning.agent import ReplayAgent
-from training.algorithms.replay.geometry import Geometry
-from training.env_runner import ParallelEnvironmentRunner
-from training.ram import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
-from training.trainer import run_rnd_trainer, start_runner
-from util.config.schema import Config
-from util.errors import BadInput
-from util.placement import Placement
-from util.shared import layout_bytes
+from rnd.environments.contract import EnvSpec
+from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.q_learning import actor
+from rnd.training.algorithms.q_learning.actor_processes import start_actors
+from rnd.training.algorithms.q_learning.agent import ReplayAgent
+from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
+from rnd.training.trainer import run_rnd_trainer, start_runner
+from rnd.util.config.schema import Config
+from rnd.util.errors import BadInput
+from rnd.util.placement import Placement
+from rnd.util.shared import layout_bytes
 
 
 def check_replay(config: Config) -> None:

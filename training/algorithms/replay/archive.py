@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from training.algorithms.replay.store import Replay
-from util.files import write_atomically
+from rnd.training.algorithms.replay.store import Replay
+from rnd.util.files import write_atomically
 
 _BLOCK_BYTES = 1 << 24
 _STORED_AS = {"hidden_states": "memory", "hidden_state_size": "memory_size"}

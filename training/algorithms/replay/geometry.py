@@ -7,9 +7,9 @@ to bootstrap from. A transition of DQN is the window of length 1.
 
 from dataclasses import dataclass
 
-from environments.contract import PART_DTYPES, EnvSpec
-from util.config.schema import Config
-from util.shared import Layout, layout_bytes
+from rnd.environments.contract import PART_DTYPES, EnvSpec
+from rnd.util.config.schema import Config
+from rnd.util.shared import Layout, layout_bytes
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from training.algorithms.replay import archive
-from training.algorithms.replay.geometry import Geometry
-from training.algorithms.replay.store import Items, Replay, ReplaySettings
-from util.shared import SharedArrays
+from rnd.training.algorithms.replay import archive
+from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.algorithms.replay.store import Items, Replay, ReplaySettings
+from rnd.util.shared import SharedArrays
 
 
 class ReplayServer:

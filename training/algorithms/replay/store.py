@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from training.algorithms.replay.geometry import Geometry
-from training.algorithms.replay.sum_tree import SumTree
-from util.shared import SharedArrays
+from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.algorithms.replay.sum_tree import SumTree
+from rnd.util.shared import SharedArrays
 
 LARGEST_ERROR_SHARE = 0.9  # of a window's priority; the rest is its mean error (Kapturowski et al., 2019)
 _LEAST_ERROR = 1e-6
