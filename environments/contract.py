@@ -54,7 +54,7 @@ class EnvSpec:
     grids: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the start and shape of integer arrays in the vector
     renders: bool = False  # it has the render mode rgb_array
     registration: dict[str, str] | None = None  # what a Gymnasium id stands for
-    # Runs of release 0.1 read a small stack of pictures as numbers, and have these shapes.
+    # With a stack of color pictures read as numbers, for a checkpoint whose networks were built so.
     flat_shapes: Shapes | None = None
     continuous: bool = False
     components: tuple[int, ...] = ()  # the choices of each, where an action is an index for each component

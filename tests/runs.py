@@ -91,9 +91,9 @@ def train(settings, preset=None, stop=None, **changes):
     return supervise(Request.read(preset, entries), stop or StopFlag())
 
 
-def train_by_file(path, **changes):
+def train_by_file(path, preset=None, **changes):
     entries = entries_of({"in_process": True, **changes}, "the test")
-    return supervise(Request.read(None, read_settings(Path(path)), entries), StopFlag())
+    return supervise(Request.read(preset, read_settings(Path(path)), entries), StopFlag())
 
 
 def flags(settings, **changes):
@@ -196,11 +196,6 @@ def rewrite(path, change):
     """Have `change` edit the checkpoint in that file."""
     change(checkpoint := load(path))
     torch.save(checkpoint, path)
-
-
-def as_released(checkpoint):
-    for field in ("versions", "registration", "envs_per_process"):
-        del checkpoint[field]
 
 
 def saved_update():

@@ -13,7 +13,7 @@ import rnd
 from rnd.training.commands.arguments import make_parser
 from rnd.training.runs.identity import default_folder
 from rnd.training.runs.status import Status
-from rnd.training.settings import PRESETS, Request
+from rnd.training.settings import PRESETS
 from rnd.util.config.layers import ALIASES
 from rnd.util.config.schema import Config, key_of
 from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
@@ -44,13 +44,6 @@ def test_names_presets_bonuses_and_flags_stay(capsys):
 def test_the_same_settings_find_the_same_folder():
     folder = default_folder(Config(env_name="ALE/Pong-v5", seed=3, learning_rate=2.5e-4, recurrent=True))
     assert folder == Path.cwd() / SURFACE["folder"]
-
-
-@pytest.mark.parametrize("preset", SURFACE["preset folders"])
-def test_a_preset_keeps_its_values_or_its_runs_would_start_again_in_other_folders(preset):
-    for algorithm, name in SURFACE["preset folders"][preset].items():
-        request = Request(preset, flags={"algorithm": algorithm})
-        assert default_folder(request.finalize(request.on_preset())).name == name
 
 
 @pytest.mark.parametrize(

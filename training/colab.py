@@ -59,8 +59,8 @@ def mirrored(drive: Path, local: Path) -> Iterator[None]:
     spare, newest = archives = sorted((drive / "run-a.zip", drive / "run-b.zip"), key=_update_in)
     if (copied := _update_in(newest)) > _update_of(local):
         shutil.unpack_archive(newest, local)
-    elif copied < 0 and _update_of(drive) > _update_of(local):  # release 0.1 trained on Drive itself
-        shutil.copytree(drive, local, dirs_exist_ok=True, ignore=shutil.ignore_patterns("run-?.zip"))
+    elif copied < 0 and _update_of(drive) > _update_of(local):
+        raise ValueError(f"{drive} is itself a run folder. To go on with it, first copy it to {local}")
     elif copied < 0 and _update_of(local) < 0 and all(archive.exists() for archive in archives):
         raise ValueError(f"both copies in {drive} are damaged. To start from zero, choose another RUN_DIR")
 

@@ -25,8 +25,6 @@ from rnd.util.seeds import derive_seed
 from rnd.util.shared import SharedArrays
 from rnd.util.signals import StopFlag
 
-_CHECKPOINT_KEYS = {"hidden_states": "memory"}
-
 
 class Runner(Protocol):
     """What the loops need of one runner or of a group of them. ParallelEnvironmentRunner explains it."""
@@ -124,9 +122,7 @@ class ParallelEnvironmentRunner:
         """All that the next rollout depends on."""
         return {
             "environments": self._pool.state_dict(),
-            "lead": {
-                _CHECKPOINT_KEYS.get(name, name): torch.from_numpy(rows) for name, rows in self._lead.items()
-            },
+            "lead": {name: torch.from_numpy(rows) for name, rows in self._lead.items()},
             # At lag 0 the learner's weights are the actor's.
             "weights": self._weights if self._config.policy_lag else None,
         }
@@ -141,10 +137,7 @@ class ParallelEnvironmentRunner:
             self.reset(f"episodes after update {update}")
             return "NumWorkers changed"
         causes = self._pool.load_state_dict(snapshots[self._columns])
-        self._lead = {
-            name: state["lead"][_CHECKPOINT_KEYS.get(name, name)].numpy()[:, self._columns]
-            for name in self._lead_rows
-        }
+        self._lead = {name: state["lead"][name].numpy()[:, self._columns] for name in self._lead_rows}
         if causes:
             self.reset(f"episodes after update {update}", list(causes))
         return next(iter(causes.values()), None)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,16 +73,16 @@ def read_settings(path: Path) -> list[Entry]:
     if path.name != CONFIG or not is_run_folder(folder):
         return entries
     by_key = {entry.key: entry for entry in entries}
-    if "RunDir" not in by_key or (old := Path(by_key["RunDir"].value)).resolve() == folder.resolve():
+    if "RunDir" not in by_key or (old := Path(str(by_key["RunDir"].value))).resolve() == folder.resolve():
         return entries
     note(f"{path} belongs to the run in {folder}, so that is trained and not {old}; --run-dir names another")
     changes: dict[str, Path | None] = {"RunDir": folder}
-    for key in by_key.keys() & {"SavePath", "XLACacheDir"}:
-        if (there := Path(by_key[key].value)).is_relative_to(old):
-            changes[key] = folder / there.relative_to(old)
-        elif key == "SavePath" and there.is_absolute() and is_run_folder(old):
+    if copy := by_key.get("SavePath"):
+        if (there := Path(str(copy.value))).is_relative_to(old):
+            changes["SavePath"] = folder / there.relative_to(old)
+        elif there.is_absolute() and is_run_folder(old):
             note(f"this copy leaves SavePath {there} to its original")
-            changes[key] = None
+            changes["SavePath"] = None
     return [entry._replace(value=changes.get(entry.key, entry.value)) for entry in entries]
 
 
@@ -97,6 +98,20 @@ def stored_config(settings: dict, place: str = "the checkpoint") -> Config:
     local = {name.replace("_", "") for name in (*names_in(DEVICES), *_PATHS, "in_process")}
     portable = {key: value for key, value in settings.items() if key.lower() not in local}
     return combine(read_layer(entries_of(portable, place)))
+
+
+def read_config(path: Path) -> Config:
+    """The same, of a run's config.yaml."""
+    if not (path.is_file() and path.stat().st_size):
+        raise BadInput(f"{path} is missing or empty")
+    return stored_config({entry.key: entry.value for entry in read_file(path)}, str(path))
+
+
+def written_config(folder: Path) -> Config | None:
+    """The settings of the run's last start, unless its config.yaml is gone or spoiled."""
+    with suppress(BadInput):
+        return read_config(folder / CONFIG)
+    return None
 
 
 def _round_batch_size(config: Config) -> Config:

@@ -14,9 +14,10 @@ import torch
 from rnd.util.console import warn
 from rnd.util.errors import BadInput, RunFailed
 from rnd.util.files import delete, set_aside, write_atomically
+from rnd.util.migration import migrate
 from rnd.util.run_folder import saved_updates
 
-FORMAT, VERSION = "rnd-ppo checkpoint", 1
+FORMAT, VERSION = "rnd-ppo checkpoint", 2
 Checkpoint = dict[str, Any]  # docs/run-folder.md lists its fields
 _FIELDS = {"id", "run", "origin", "settings", "environment", "progress", "logs", "state"}
 
@@ -71,14 +72,14 @@ def load(path: Path) -> Checkpoint:
         raise UnreadableCheckpoint(f"{path} is damaged or is not a checkpoint ({cause})") from error
     if not isinstance(checkpoint, dict) or checkpoint.get("format") != FORMAT:
         raise UnreadableCheckpoint(f"{path} is a torch file, but not a checkpoint of rnd-ppo")
-    if checkpoint.get("version") != VERSION:
+    if checkpoint.get("version") not in range(1, VERSION + 1):
         raise BadInput(
-            f"{path} has checkpoint format {checkpoint.get('version')}, and this release reads {VERSION}: "
-            "upgrade rnd-ppo"
+            f"{path} has checkpoint format {checkpoint.get('version')}, and this release reads up to "
+            f"{VERSION}: upgrade rnd-ppo"
         )
     if missing := _FIELDS - checkpoint.keys():
         raise UnreadableCheckpoint(f"{path} is a checkpoint without its {', '.join(sorted(missing))}")
-    return checkpoint
+    return checkpoint if checkpoint["version"] == VERSION else migrate(checkpoint)
 
 
 class CheckpointFolder:

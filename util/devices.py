@@ -32,7 +32,7 @@ class Device:
         self.threads = threads
         if self.is_xla:
             with keeping_handlers():  # libtpu installs one of its own, which ends the process
-                self.torch, hardware = xla.open_device(config.xla_cache_dir, config.shard_learner)
+                self.torch, hardware = xla.open_device(config.shard_learner)
             self.description = f"xla ({hardware})"
         elif self.is_cpu:
             self.torch, self.description = torch.device(name), name

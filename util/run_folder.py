@@ -21,9 +21,5 @@ def saved_updates(folder: Path) -> list[tuple[int, Path]]:
 
 
 def is_run_folder(folder: Path) -> bool:
-    """Also one that was partly deleted. No single file is enough: many projects have one of these names."""
-    logs = [(folder / name).exists() for name in RECORDS]
-    if all(logs) and (folder / "checkpoints").is_dir():
-        return True
-    has_our_settings = (folder / CONFIG).is_file() and b"\nStateDict: null" in (folder / CONFIG).read_bytes()
-    return has_our_settings + any(folder.glob("checkpoints/update-*.pt")) + any(logs) >= 2
+    """A run has both logs from its start. Many projects have a config.yaml or a metrics.jsonl."""
+    return all((folder / name).exists() for name in RECORDS) or bool(saved_updates(folder))

@@ -38,7 +38,7 @@ def check_installed() -> None:
         raise BadInput(f"torch-xla {version} does not work with torch {torch.__version__}. Run: {_INSTALL}")
 
 
-def open_device(cache: Path | None, sharded: bool) -> tuple[torch.device, str]:
+def open_device(sharded: bool) -> tuple[torch.device, str]:
     """The device, and the name of the hardware behind it, such as TPU or 8 x TPU.
 
     If `sharded`, several chips make one device (SPMD), on which each holds every tensor whole by default.
@@ -48,8 +48,6 @@ def open_device(cache: Path | None, sharded: bool) -> tuple[torch.device, str]:
         import torch_xla
     except ImportError as error:
         raise BadInput(f"torch-xla fails to import ({error}). Install it again with: {_INSTALL}") from error
-    if cache is not None:
-        torch_xla.runtime.initialize_cache(str(cache))
     try:
         found = torch_xla.runtime.global_runtime_device_attributes()  # named TPU:0 and so on
         chips, hardware = len(found) if sharded else 1, found[0]["name"].partition(":")[0]

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress, count
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -63,7 +64,7 @@ class TrainState(Generic[Network]):
         policy.pool_statistics(executor.peers)
         executor.peers.follow(weights_of(self.modules))  # a seed's initial weights vary with the threads
         self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
-        self._trained = torch.tensor([parameter.requires_grad for parameter in self.modules.parameters()])
+        self._trained = [parameter.requires_grad for parameter in self.modules.parameters()]
         self.optimizer = build_optimizer(
             self.parameters, settings.optimizer, settings.optimizer_epsilon, executor.fused_adam
         )
@@ -116,18 +117,16 @@ class TrainState(Generic[Network]):
     def state_dict(self) -> dict[str, Any]:
         # Of the optimizer only the moments: its options depend on the device and the version of torch.
         state = {name: dict(module.state_dict()) for name, module in self.modules.items()}
-        return {**state, "optimiser": self.optimizer.state_dict()["state"], "trained": self._trained}
+        return {**state, "optimizer": self.optimizer.state_dict()["state"], "trained": self._trained}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = dict.fromkeys(self._copies, state["policy"]) | state  # a run with other settings had none
         for name, module in self.modules.items():
             module.load_state_dict(state[name])
         # Moments are numbered among the trained parameters, and a layer may have been frozen since.
-        then, now = (
-            mask.nonzero().flatten().tolist() for mask in (state.get("trained", self._trained), self._trained)
-        )
+        then, now = (list(compress(count(), flags)) for flags in (state["trained"], self._trained))
         moments = {
-            now.index(then[number]): own for number, own in state["optimiser"].items() if then[number] in now
+            now.index(then[number]): own for number, own in state["optimizer"].items() if then[number] in now
         }
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
         self.modules.zero_grad()  # of an update that was abandoned

@@ -74,7 +74,9 @@ class RNDBonus(Bonus):
         if not (0 <= discount <= 1 and 0 <= scale_memory <= 1):
             raise ValueError(f"discount and scale_memory must be in [0, 1], not {discount}, {scale_memory}")
         shapes = list(self.shapes.values())
-        self.standardisers = nn.ModuleList(Standardizer(shape) for shape in shapes)  # a checkpoint's key
+        self.standardisers = nn.ModuleList(
+            Standardizer(shape) for shape in shapes
+        )  # users' files hold this key
         if not convolutions:
             shapes = [(math.prod(shape),) for shape in shapes]
         self.target = _Network(shapes, features, [outputs]).requires_grad_(False)

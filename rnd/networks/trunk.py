@@ -2,23 +2,15 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rnd.execution.peers import Peers
-from rnd.networks.encoders import Encoder, NatureEncoder, Preprocessor, Stacks
+from rnd.networks.encoders import Encoder, Preprocessor, Stacks
 from rnd.networks.layers import linear
 from rnd.networks.recurrence import unroll
 from rnd.normalizers import pool_statistics
-
-# Checkpoints hold the default encoder under its released keys.
-_CHECKPOINT_KEYS = {
-    "encoder.convolutions.": "convolutions.",
-    "encoder.preprocessor.standardizers.image.": "image_standardiser.",
-    "encoder.preprocessor.standardizers.vector.": "standardiser.",
-}
 
 
 @dataclass(frozen=True)
@@ -55,9 +47,6 @@ class Trunk(nn.Module):
         else:
             self.width, self.hidden_state_size = hidden, 2 * hidden
             self.core = nn.LSTMCell(hidden + extra_inputs, hidden)
-        if isinstance(encoder, NatureEncoder):
-            self.register_state_dict_post_hook(_to_checkpoint_keys)
-            self.register_load_state_dict_pre_hook(_from_checkpoint_keys)
 
     def features(
         self, stacks: Stacks, starts: Tensor, hidden_state: Tensor, extra: Tensor | None = None
@@ -95,17 +84,3 @@ class Trunk(nn.Module):
 
     def _preprocessors(self) -> list[Preprocessor]:
         return [module for module in self.encoder.modules() if isinstance(module, Preprocessor)]
-
-
-def _to_checkpoint_keys(_: nn.Module, state: dict[str, Any], prefix: str, *__: Any) -> None:
-    _rename(state, prefix, _CHECKPOINT_KEYS)
-
-
-def _from_checkpoint_keys(_: nn.Module, state: dict[str, Any], prefix: str, *__: Any) -> None:
-    _rename(state, prefix, {stored: own for own, stored in _CHECKPOINT_KEYS.items()})
-
-
-def _rename(state: dict[str, Any], prefix: str, names: dict[str, str]) -> None:
-    for old, new in names.items():
-        for key in [key for key in state if key.startswith(prefix + old)]:
-            state[prefix + new + key.removeprefix(prefix + old)] = state.pop(key)

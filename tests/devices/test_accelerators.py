@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-from pathlib import Path
 
 import pytest
 import torch
@@ -229,12 +228,6 @@ def test_xla_without_a_tpu_is_refused_unless_the_user_chose_it():
 
 
 @needs_xla
-def test_the_compile_cache_is_filled():
-    """torch-xla 2.9 cannot load from it, so that is not tested."""
-    succeed(TOY, optim_device="xla", xla_cache_dir="cache", num_epochs=1)
-    assert len(list(Path("cache").iterdir())) == lines("run")[0]["time/xla_compiles"]
-
-
 @pytest.mark.parametrize("device", ACCELERATORS)
 def test_a_checkpoint_moves_to_the_device_and_back(device):
     settings = GAME | {"bonus": "none", "num_epochs": 3}
@@ -244,7 +237,7 @@ def test_a_checkpoint_moves_to_the_device_and_back(device):
         load(newest(train(settings, run_dir=each)))["state"]["learner"] for each in ("run", "cpu")
     )
     assert updates("run") == [1, 2, 3]
-    assert moved["optimiser"][0]["step"] == 9
+    assert moved["optimizer"][0]["step"] == 9
     # A fresh optimizer, or lost weights, would differ by several steps of 1e-4 nearly everywhere.
     assert (moved["policy"]["core.weight"] - stayed["policy"]["core.weight"]).abs().median() < 1e-5
 

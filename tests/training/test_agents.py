@@ -70,14 +70,17 @@ def test_absent_steps_reach_no_score_and_no_statistic():
     ]
     state, last = learner_state(folder), lines(folder)[-1]
     for name, warm_up in {"stayer": 4, "leaver": 2, "joiner": 1, "ghost": 0}.items():
-        played, seen = 2 * 3 * scores.get(name, 0), state["policy"][name]["standardiser._extra_state"]
+        played, seen = (
+            2 * 3 * scores.get(name, 0),
+            state["policy"][name]["encoder.preprocessor.standardizers.vector._extra_state"],
+        )
         assert seen["count"] == played + 3 * warm_up
         assert seen["mean"].max() < 7
         assert state["bonus"][name]["counts"].sum() == played
         for scaler in ("reward_scaler", "bonus_scaler"):
             assert state[scaler][name]["_extra_state"]["count"] == played
         assert last.get(f"episode/scores/{name}") == scores.get(name)
-        assert (f"agents/{name}/loss/policy" in last) == bool(state["optimiser"][name]) == (name in scores)
+        assert (f"agents/{name}/loss/policy" in last) == bool(state["optimizer"][name]) == (name in scores)
     assert last["loss/policy"] == pytest.approx(
         sum(last[f"agents/{name}/loss/policy"] for name in scores) / 3
     )
@@ -86,9 +89,9 @@ def test_absent_steps_reach_no_score_and_no_statistic():
 def test_a_shared_policy_counts_the_steps_of_agents_that_play_unlike_many():
     folder = train(RELAY | ONE_EPISODE | LIFELONG_COUNTS, share_policy=True, num_init_steps=4)
     state = {key: by_policy["shared"] for key, by_policy in learner_state(folder).items()}
-    assert state["policy"]["standardiser._extra_state"]["count"] == 3 * (13 + 7)
+    assert state["policy"]["encoder.preprocessor.standardizers.vector._extra_state"]["count"] == 3 * (13 + 7)
     assert state["bonus"]["counts"].sum() == state["reward_scaler"]["_extra_state"]["count"] == 3 * 13
-    assert state["optimiser"][0]["step"] == 2  # 39 steps, in minibatches of at most 21
+    assert state["optimizer"][0]["step"] == 2  # 39 steps, in minibatches of at most 21
 
 
 @pytest.mark.parametrize("fault", ["", "lingering", "silent"])

@@ -1,6 +1,5 @@
 """The notebook's copies on Drive, and how it knows its hardware."""
 
-import shutil
 import time
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 from rnd.training import colab
 from rnd.util import xla
-from tests.runs import DATA, TOY, assert_same_run, train, updates
+from tests.runs import TOY, assert_same_run, train, updates
 
 DRIVE = Path("My Drive")
 
@@ -54,10 +53,10 @@ def test_a_checkpoint_is_copied_while_the_training_goes_on_and_after_a_failure(m
     assert "Transport endpoint" in capsys.readouterr().err
 
 
-def test_a_run_that_release_0_1_left_on_drive_comes_along():
-    shutil.copytree(DATA / "format-1" / "cartpole-ppo", DRIVE)
-    with colab.mirrored(DRIVE, Path("run")):
-        assert updates("run") == updates(DRIVE) == [1, 2, 3, 4]
+def test_a_run_folder_on_drive_is_not_passed_over():
+    train(TOY, num_epochs=1, run_dir=DRIVE)
+    with pytest.raises(ValueError, match="first copy it"), colab.mirrored(DRIVE, Path("run")):
+        pass
 
 
 @pytest.mark.parametrize(

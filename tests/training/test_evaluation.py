@@ -135,7 +135,7 @@ def test_with_evaluations_the_best_checkpoint_is_the_one_that_played_best(monkey
     for budget, update, mean in [(4, 2, 9), (5, 2, 9), (6, 6, 10)]:
         best = load(train(TOY, eval_every_steps=24, num_epochs=budget) / "checkpoints/best.pt")
         assert (best["progress"]["update"], best["evaluation"]) == (update, mean)
-        assert best["state"]["learner"]["optimiser"][0]["step"] == 3 * update
+        assert best["state"]["learner"]["optimizer"][0]["step"] == 3 * update
 
 
 def test_a_resume_drops_the_evaluations_of_updates_that_it_repeats():

@@ -149,7 +149,7 @@ def test_the_warm_up_feeds_the_normalizer_and_is_not_counted():
 def test_plain_ppo_warms_up_when_it_normalizes_its_images():
     folder = train(GAME, num_epochs=2, bonus="none", normalize_images=True)
     policy = load(newest(folder))["state"]["learner"]["policy"]
-    assert policy["image_standardiser._extra_state"]["count"] == 30 + 48
+    assert policy["encoder.preprocessor.standardizers.image._extra_state"]["count"] == 30 + 48
 
 
 def test_the_rate_and_the_bonus_fade_over_the_budget():

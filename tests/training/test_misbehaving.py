@@ -14,7 +14,6 @@ from rnd.util.errors import BadInput, RunFailed
 from tests import misbehaving
 from tests.runs import (
     TOY,
-    as_released,
     assert_same_run,
     contents,
     lines,
@@ -67,7 +66,7 @@ def test_stacked_frames_train_as_an_image():
     assert load(newest(folder))["environment"]["shapes"] == {"image": [12, 36, 36]}
 
 
-def test_a_released_run_that_read_its_stack_as_numbers_goes_on_so(monkeypatch):
+def test_a_run_that_read_its_stack_as_numbers_goes_on_so(monkeypatch):
     with monkeypatch.context() as patch:
         reader = gym_env.ObservationReader
         patch.setattr(gym_env, "ObservationReader", lambda *given, **_: reader(*given, flat_stacks=True))
@@ -102,9 +101,9 @@ def test_a_changed_registration_counts_as_a_changed_setting(register, capsys, fi
     assert [len(groups) for groups in group_runs(read_runs([folder.parent])).values()] == [2]
 
 
-def test_a_released_run_that_recorded_no_registration_goes_on(register):
+def test_a_run_that_recorded_no_registration_goes_on(register):
     register(kwargs={"length": 3})
-    rewrite(newest(train(on("Edited", num_epochs=1))), as_released)
+    rewrite(newest(train(on("Edited", num_epochs=1))), lambda saved: saved.update(registration=None))
     register(kwargs={"length": 5})
     assert updates(train(on("Edited", num_epochs=2))) == [1, 2]
 

@@ -258,7 +258,7 @@ def test_init_from_takes_the_networks_and_normalizers_and_nothing_else(algorithm
         for own, key in ((source, "exploration"), (source, "stream_weights"), (first, "stream_weights")):
             del own["policy"][key]
     torch.testing.assert_close(*([own["policy"], own["bonus"]] for own in (first, source)), atol=0, rtol=0)
-    assert (first["optimiser"], start["progress"]["agent_steps"], len(lines(folder))) == ({}, 0, 1)
+    assert (first["optimizer"], start["progress"]["agent_steps"], len(lines(folder))) == ({}, 0, 1)
     shutil.rmtree("easy")
     assert len(lines(train(hard, init_from=Path("easy").absolute(), num_epochs=2))) == 2
 

@@ -18,7 +18,6 @@ from rnd.util.errors import BadInput, RunFailed
 from tests.runs import (
     GAME,
     TOY,
-    as_released,
     assert_same_run,
     contents,
     lines,
@@ -171,7 +170,6 @@ def test_the_log_of_another_run_is_not_continued():
 
 
 def cut_snapshots(checkpoint):
-    as_released(checkpoint)
     for each in checkpoint["state"]["runner"]["environments"][1:]:
         each["environment"]["emulator"] = each["environment"]["emulator"][:-9]
         del each["environment"]["ale-py"]

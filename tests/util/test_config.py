@@ -41,12 +41,10 @@ def test_the_original_scripts_file(tmp_path):
         *[("NumWorkers", typed) for typed in ("numworkers", "num_workers", "num-workers", "Num Workers")],
         *[("UseTPU: False", f"UseTPU: {typed}") for typed in ("no", "off", "FALSE", "0")],
         *[("UseTPU", f"StateDict:{typed}\nUseTPU") for typed in ("", " None", " null", " ~", " ''")],
-        *[(": ", typed) for typed in (":", " : ", ":\t", " = ", ":\xa0")],
-        *[("\n", typed) for typed in ("\r\n", "\r", " \t\n\n", "\n\t", "  # note: this\n")],
+        *[(": ", typed) for typed in (" : ", ":\t", ":   ")],
+        *[("\n", typed) for typed in ("\r\n", "\r", " \t\n\n", "\n  \n", "  # note: this\n")],
         *[("'cuda:0'", typed) for typed in ("CUDA:0", "\u2018cuda:0\u2019", "\u201ccuda:0\u201d")],
-        ("\nNumEpochs", "\n  NumEpochs"),
         ("# The", "---\n# The"),
-        ("# The", "```yaml\n# The"),
         ("'cuda:0'\nRunDevice: 'cuda:0'", "&gpu cuda:0\nRunDevice: *gpu"),
     ],
 )
@@ -60,8 +58,14 @@ def test_a_file_as_editors_save_it(encoding):
     assert read("RunDir: café\r\n".encode(encoding)).run_dir.name == "café"
 
 
-def test_quotes_within_a_path_stay_as_they_are():
-    assert read("RunDir: Ada\u2019s\xa0runs").run_dir.name == "Ada\u2019s\xa0runs"
+@pytest.mark.parametrize("text", ["don\u2019t go", "a\tb", "\u201cb\u201d", "a\xa0# b = c", "a\u200bb"])
+def test_quoted_text_stays_as_it_is(text):
+    config = read(f'EnvKwargs: {{word: "{text}"}}\nBonusOptions:\n  word: "{text}"\nEnvName: "{text}"')
+    assert (config.env_kwargs, config.bonus_options, config.env_name) == (
+        {"word": text},
+        {"word": text},
+        text,
+    )
 
 
 @pytest.mark.parametrize("content", ["", "# nothing\n", "---\n", "{}"])
@@ -95,16 +99,19 @@ def test_the_aliases_mean_their_settings():
         ("Encoder: mine.py:Mine", "without the .py"),
         ("BonusOptions: {size:9}", "a space after the colon"),
         ("BonusOptions: [1, 2]", "expected a mapping"),
-        ("BonusOptions: {a: &x [1], b: *x}", "aliases"),
+        ("BonusOptions: {a: &x [1], b: [*x]}", "aliases"),
         ("BonusOptions: {a: 1, a: 2}", "a is given twice"),
-        ("BonusOptions: {a: !!python/name:os.system ''}", "expected a mapping"),
+        ("BonusOptions: {a: !!python/name:os.system ''}", "constructor for the tag"),
         ("RunDevice: gpu", "auto, cpu, cuda"),
         ("seed: 2", r"Seed is given twice; first as Seed \(my.yaml, line 1\)"),
         ("SavePath: $SURELY_UNSET/a.pt", "SURELY_UNSET is not set"),
         ("UseVTraceCorrection: True", "PolicyLag"),
-        ("NumWorkers: [1, 2]", "NumWorkers holds a list"),
+        ("NumWorkers: [1, 2]", "NumWorkers cannot be .1, 2.: expected a number"),
         ("EnvName: 'Pong", "Key: value"),
-        ("NumWorkers 8", "Key: value"),
+        *((line, "Key: value") for line in ("NumWorkers 8", "NumWorkers:8", "NumWorkers = 8", "```")),
+        ("  NumWorkers: 8", "none before the key"),
+        ("\tNumWorkers: 8", "none before the key"),
+        ("\x1a", "control characters"),
     ],
 )
 def test_an_error_names_file_line_key_and_cause(line, message):
@@ -118,9 +125,9 @@ def test_an_error_names_file_line_key_and_cause(line, message):
         (
             "a: &a [x, x]\n"
             + "".join(f"{'a' * (n + 1)}: &{'a' * (n + 1)} [*{'a' * n}, *{'a' * n}]\n" for n in range(1, 60)),
-            "limit",
+            "aliases",
         ),
-        ("Seed: " + "[" * 100_000, "limit"),
+        ("Seed: " + "[" * 100_000, "nest"),
         ("Seed" + " " * 200_000 + "x", "Key: value"),
         ("Seed: " + "1" * 200_000 + "x", "Seed"),
         (b"PK\x03\x04\x00\x81", "not a text file"),
@@ -145,13 +152,11 @@ def test_a_huge_file_is_refused_unread():
     "typed",
     [
         "BonusOptions: {rate: 1e-4, sizes: [8, 010], on: true, name: '3', inner: {a: none}}  # mine",
-        "bonus_options = \"{rate: 1E-4, sizes: [8, 10], on: yes, name: '3', inner: {a: ~}}\"",
+        "bonus_options: \"{rate: 1E-4, sizes: [8, 10], on: yes, name: '3', inner: {a: ~}}\"",
         "BonusOptions: {\n  rate: .0001, sizes: [8, 10],\n  on: True, "
         "name: \u201c3\u201d, inner: {a: null}\n}",
         "BonusOptions:\n  rate: 1e-4\n\n# a note\n  sizes:\n  - 8\n  - 10\n"
         "  on: on\n  name: '3'\n  inner:\n    a:",
-        "  BonusOptions:  # mine\r\n\t\t\trate: 1e-4\r\n\t\t\tsizes: [8, 10]\r\n"
-        "\t\t\ton: true\r\n   name: '3'\r\n   inner: {a: ~}",
     ],
 )
 def test_options_as_people_type_them_and_as_we_write_them(typed):
@@ -165,7 +170,13 @@ def test_options_as_people_type_them_and_as_we_write_them(typed):
     }
     assert (config.seed, config.encoder_options, config.num_workers) == (1, {}, 2)
     tricky = config.replace(
-        encoder_options={"a": "1e-4", "b": "none", "c": "x #y: \u2019\u201c\xa0\U0001f600", "d": 1e-7}
+        encoder_options={
+            "a": "1e-4",
+            "b": "none",
+            "c": "x #y: \u2019\u201c\xa0\U0001f600",
+            "d": 1e-7,
+            "e": "\x85\\ud83d",
+        }
     )
     assert read(as_text(tricky.as_keys())) == tricky
 
@@ -181,7 +192,7 @@ def test_an_error_after_a_block_of_options_names_its_own_line():
         ["a+b~{c~}", "caf\xe9", "\u201cCAF\xc9\u201d s", "1e\u22124", "\u5b66\u4e60", "\U0001f600"]
     ),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252"]),
-    st.sampled_from(["", "\r\n", "\r\n\x1a"]),
+    st.sampled_from(["", "\r\n"]),
 )
 def test_short_files_in_any_encoding_keep_their_text(others, name, encoding, ending):
     text = "\n".join([*others, f"RunDir: x{name}"]) + ending

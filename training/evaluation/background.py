@@ -120,8 +120,8 @@ class BackgroundEvaluation:
         if self._child is None or self._frozen is None:
             self._frozen = SharedModel(len(self._model.weights))
             arguments = (self._config, self._run.spec, self._run.algorithm, self._frozen)
-            crowding = self._run.placement.envs_per_process
-            self._child = self._children.start("evaluator", Evaluator, *arguments, crowding)
+            envs_per_process = self._run.placement.envs_per_process
+            self._child = self._children.start("evaluator", Evaluator, *arguments, envs_per_process)
         elif self._waiting:
             self._playing, self._waiting = self._waiting, None
             self._frozen.weights.copy_(self._playing.weights)

@@ -1,7 +1,6 @@
 """`rnd eval`. It only reads the run folder, and takes no lock, so the run may still be training."""
 
 import json
-import math
 import textwrap
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 from tqdm import tqdm
 
 from rnd.environments.multi_agent.specs import printable
-from rnd.training.algorithm import Algorithm
 from rnd.training.algorithms.table import algorithm_of
 from rnd.training.buffers import SharedModel
 from rnd.training.evaluation.agents_video import AgentsPainter
@@ -52,9 +50,14 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
         warn(f"this is not the task that the checkpoint was trained on: {changes}")
     algorithm = algorithm_of(config)
     policy, bonus = load_networks(algorithm, config, spec, checkpoint["state"])
-    crowding = checkpoint.get("envs_per_process") or _guess_envs_per_process(config, algorithm)
+    envs_per_process = checkpoint["envs_per_process"]
     player = Player(
-        algorithm, policy, SharedModel.of(policy), Device(device, config, 1), available_cores(), crowding
+        algorithm,
+        policy,
+        SharedModel.of(policy),
+        Device(device, config, 1),
+        available_cores(),
+        envs_per_process,
     )
     total = None if config.eval_frames else config.eval_episodes
     painter = AgentsPainter(spec, bonus) if spec.agents else Painter(bonus)
@@ -72,12 +75,6 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
         "greedy": config.eval_greedy,
         **summarize(episodes),
     }
-
-
-def _guess_envs_per_process(config: Config, algorithm: Algorithm) -> int:
-    """Release 0.1 did not record it."""
-    processes = config.num_workers if algorithm.process_per_env else config.env_processes
-    return math.ceil(config.num_workers / (processes or available_cores()))
 
 
 def describe(result: dict[str, Any]) -> str:

@@ -53,7 +53,7 @@ class LoadedPolicy(ActingPolicy):
         ):  # building draws weights
             spec = spec_as_trained(checkpoint, config, Codec(env, settings).spec)
             codec = Codec(env, settings, spec.shapes)
-            if checkpoint.get("registration"):
+            if checkpoint["registration"]:
                 now = replace(spec, registration=describe_registration(env))
                 if changes := registration_changes(checkpoint, now):
                     warnings.warn(

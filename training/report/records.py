@@ -13,9 +13,8 @@ import numpy as np
 
 from rnd.training.runs import room_map
 from rnd.training.runs.identity import differences
-from rnd.training.settings import stored_config
+from rnd.training.settings import read_config, stored_config, written_config
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
-from rnd.util.config.files import read_file
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.jsonl import Line, read_lines
@@ -137,20 +136,14 @@ def _read_run(folder: Path) -> RunRecord:
 
 def _read_config(folder: Path, saved: Checkpoint) -> tuple[Config, list[str]]:
     """A checkpoint knows how the run was trained, whatever has become of its config.yaml."""
-    path, trained = folder / CONFIG, stored_config(saved["settings"]) if saved else None
-    try:
-        if not (settings := {entry.key: entry.value for entry in read_file(path)}):
-            raise BadInput(f"{path} is empty")
-        written = stored_config(settings, str(path))
-    except BadInput as error:
-        if trained is None:
-            raise
-        return trained, [f"{error}; the checkpoint's settings are shown"]
-    if trained and (
-        changes := differences(written, trained, places=("there", "in the checkpoint, which counts"))
-    ):
-        return trained, [f"{path} was edited: {changes}"]
-    return written, []
+    path, written = folder / CONFIG, written_config(folder)
+    if not saved:
+        return written or read_config(path), []
+    trained = stored_config(saved["settings"])
+    if written is None:
+        return trained, [f"{path} cannot be read; the checkpoint's settings are shown"]
+    changes = differences(written, trained, places=("there", "in the checkpoint, which counts"))
+    return (trained, [f"{path} was edited: {changes}"]) if changes else (written, [])
 
 
 def _columns(path: Path, fields_of: Callable[[Line], Line] = dict) -> tuple[dict[str, np.ndarray], int]:

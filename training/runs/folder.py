@@ -5,7 +5,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +25,10 @@ from rnd.training.runs.init_from import load_initial_weights
 from rnd.training.runs.save_path import claim_save_path, load_copy
 from rnd.training.runs.source import Source
 from rnd.training.runs.start import Found, Start, choose_start, owns_copy, update_of
-from rnd.training.settings import stored_config
+from rnd.training.settings import stored_config, written_config
 from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
-from rnd.util.config.files import as_text, read_file
+from rnd.util.config.files import as_text
 from rnd.util.config.schema import Config
 from rnd.util.console import note
 from rnd.util.errors import BadInput
@@ -104,8 +104,9 @@ def _plan(folder: Path, config: Config, spec: EnvSpec, source: Source | None) ->
         changes, place = _changes(found.copy, config, spec), config.save_path
     if changes and start is not Start.ELSEWHERE:
         raise BadInput(
-            f"{place} holds a run with other settings: {changes}. Choose another RunDir (--run-dir); to "
-            "start the new run from this one's weights, also name this one as StateDict"
+            f"{place} holds a run with other settings: {changes}. It goes on with the {CONFIG} in its folder "
+            "as --config. For a new run, choose another RunDir (--run-dir); to start that from this one's "
+            "weights, also name this one as StateDict"
         )
     if start is Start.REFUSED:
         cause = next(iter(damaged.values()), "its checkpoints are gone")
@@ -185,11 +186,10 @@ def _make_room(folder: Path, config: Config, found: Found) -> None:
 
 
 def _is_as_written(path: Path, own: Checkpoint | None) -> bool:
-    with suppress(ValueError, BadInput):
-        settings = {entry.key: entry.value for entry in read_file(path)}
-        if not re.search(r"(?m)^([^'\"\n]*\s)?#", path.read_text()):  # a comment
-            return not (own and differences(stored_config(settings), stored_config(own["settings"])))
-    return False
+    if (written := written_config(path.parent)) is None:
+        return False
+    has_comments = re.search(rb"(?m)^([^'\"\n]*\s)?#", path.read_bytes())
+    return not (has_comments or (own and differences(written, stored_config(own["settings"]))))
 
 
 def _note_what_moved(start: Checkpoint, config: Config) -> None:
@@ -198,9 +198,7 @@ def _note_what_moved(start: Checkpoint, config: Config) -> None:
     if done["update"] and len(budgets) > 1 and (names := schedules_of(config)):
         note(f"the budget has changed, so what follows it jumps to its new schedule: {', '.join(names)}")
     now = library_versions()
-    if others := [
-        f"{name} {then}" for name, then in start.get("versions", {}).items() if now.get(name) != then
-    ]:
+    if others := [f"{name} {then}" for name, then in start["versions"].items() if now.get(name) != then]:
         note(f"the checkpoint was saved with {', '.join(others)}, so this resume may not be exact")
 
 

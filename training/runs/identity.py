@@ -60,16 +60,13 @@ def differences(
 def environment_signature(spec: EnvSpec) -> dict[str, Any]:
     if spec.agents:  # a list, since their order is that of the slots and the actor's weights
         return {"agents": [[name, environment_signature(own)] for name, own in spec.agents.items()]}
-    signature = {
+    return {
         "shapes": {name: list(shape) for name, shape in spec.shapes.items()},
         "actions": spec.actions,
-    }
-    kinds = {
         "continuous": spec.continuous,
         "components": list(spec.components),
-        "choices": list(spec.choices),
+        **({"choices": list(spec.choices)} if spec.choices else {}),
     }
-    return signature | {name: value for name, value in kinds.items() if value}
 
 
 def describe_spaces(signature: dict[str, Any]) -> str:
@@ -83,17 +80,14 @@ def describe_spaces(signature: dict[str, Any]) -> str:
     )
     if len(components := signature.get("choices", ())) > 1:
         return f"{sees}, actions of {len(components)} components, {' x '.join(map(str, components)):.60}"
-    count, kind = signature["actions"], "continuous " * signature.get("continuous", False)
+    count, kind = signature["actions"], "continuous " * signature["continuous"]
     return f"{sees}, {count} {kind}action{'s' * (count > 1)}"
 
 
 def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> EnvSpec:
     """The spec that the checkpoint's networks were built for, if the environment still fits them."""
     for fitting in (spec, replace(spec, shapes=spec.flat_shapes or spec.shapes, notes=())):
-        ours = environment_signature(fitting)
-        if "choices" not in checkpoint["environment"]:  # release 0.1 recorded only their product
-            ours.pop("choices", None)
-        if checkpoint["environment"] == ours:
+        if checkpoint["environment"].items() <= environment_signature(fitting).items():
             return fitting
     raise BadInput(
         f"the checkpoint does not fit {config.env_name} ({describe_spaces(environment_signature(spec))}): it "
@@ -102,8 +96,8 @@ def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> En
 
 
 def registration_changes(checkpoint: Checkpoint, spec: EnvSpec) -> str:
-    """In words, how the environment's id has changed its meaning. Release 0.1 did not record it."""
-    there, here = checkpoint.get("registration") or {}, spec.registration or {}
+    """In words, how the environment's id has changed its meaning."""
+    there, here = checkpoint["registration"] or {}, spec.registration or {}
     return "; ".join(
         f"the environment's registered {name} is {there.get(name, 'unset')} there and "
         f"{here.get(name, 'unset')} here"

@@ -14,7 +14,7 @@ from rnd.util.errors import BadInput
 
 _MAY_CHANGE = ("env_name", "frame_skip", "algorithm", "optimizer", "init_from", "bonus")
 _OF_THE_BONUS = ("bonus_size", "bonus_outputs")
-_NOT_WEIGHTS = ("optimiser", "trained")
+_NOT_WEIGHTS = ("optimizer", "trained")
 _SCHEDULED = ("exploration", "stream_weights")  # a Q-network's buffers
 
 

@@ -15,8 +15,7 @@ from typing import Literal, NamedTuple
 
 from tqdm import tqdm
 
-from rnd.training.settings import stored_config
-from rnd.util.config.files import read_file
+from rnd.training.settings import written_config
 from rnd.util.config.schema import Config
 from rnd.util.console import format_table, logging_to
 from rnd.util.errors import BadInput, RunFailed, Stopped
@@ -71,14 +70,6 @@ def _add_to_console(folder: Path, line: str) -> None:
 def read_failure(folder: Path) -> str | None:
     with suppress(FileNotFoundError):
         return (folder / FAILURE).read_text("utf-8", "replace") or "the error could not be written"
-    return None
-
-
-def written_config(folder: Path) -> Config | None:
-    """The settings of the run's last start, unless its config.yaml is gone or spoiled."""
-    with suppress(BadInput):
-        if (path := folder / CONFIG).is_file() and path.stat().st_size:
-            return stored_config({entry.key: entry.value for entry in read_file(path)})
     return None
 
 
@@ -141,7 +132,9 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 def _is_begun(folder: Path) -> bool:
     with suppress(PermissionError):  # such as lost+found
         return folder.is_dir() and (
-            is_run_folder(folder) or any((folder / n).exists() for n in (CLAIM, FAILURE))
+            is_run_folder(folder)
+            or all((folder / name).exists() for name in (CONFIG, METRICS))
+            or any((folder / name).exists() for name in (CLAIM, FAILURE))
         )
     return False
 

@@ -45,7 +45,7 @@ class Novelty:
 
     def state_dict(self) -> dict[str, Any]:
         moments = self._optimizer.state_dict()["state"]
-        return copy_to_host({"bonus": dict(self.bonus.state_dict()), "optimiser": moments})
+        return copy_to_host({"bonus": dict(self.bonus.state_dict()), "optimizer": moments})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The learning rate stays that of the settings."""
@@ -55,7 +55,7 @@ class Novelty:
             raise BadInput(
                 f"the checkpoint does not fit the bonus: {' '.join(str(error).split()):.400}"
             ) from error
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimiser"]})
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state["optimizer"]})
 
 
 def _stack(frames: Sequence[Frame]) -> dict[str, np.ndarray]:

@@ -17,9 +17,9 @@ from rnd.training.pool import probe_environment
 from rnd.training.runs.folder import check_folder
 from rnd.training.runs.identity import differences
 from rnd.training.runs.source import resolve
-from rnd.training.runs.status import has_finished, written_config
+from rnd.training.runs.status import has_finished
 from rnd.training.runs.supervisor import check_run
-from rnd.training.settings import Request
+from rnd.training.settings import Request, written_config
 from rnd.util.checkpoints import CheckpointFolder
 from rnd.util.config.schema import Config
 from rnd.util.console import format_bytes, note, say

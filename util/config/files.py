@@ -1,29 +1,27 @@
-"""Reading a YAML file of settings, however it was saved or typed, and writing one."""
+"""Reading a YAML file of settings, and writing one."""
 
-import json
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import chardet
 import yaml
+from yaml.reader import ReaderError
 
-from rnd.util.config.layers import Entry, takes_options
+from rnd.util.config.layers import Entry
+from rnd.util.config.options import Loader
 from rnd.util.console import note
 from rnd.util.errors import BadInput
+from rnd.util.migration import migrate_settings_file
 
 MAX_FILE_BYTES = 256 * 1024
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u201e", '\'\'"""')
-_INVISIBLE = str.maketrans("", "", "\u200b\ufeff\x1a")
-_CURLY_QUOTED = re.compile("(?<=: )[\u2018\u201c\u201e]([^'\n]{0,4096}?)[\u2019\u201d\u201c](?=\\s|$)")
-_KEY_AND_VALUE = re.compile(r"(\w[\w -]{0,80}?)\s{0,80}[:=\uff1a](.*)")
+_FORM = "each line should read `Key: value`, with a space after the colon and none before the key"
 
 
 def read_file(path: Path) -> list[Entry]:
-    """Every value stays text for the schema to read, since YAML's own typing misreads `1e-4` and `no`."""
+    """A single value stays text for the schema to read, which knows its type."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -31,97 +29,58 @@ def read_file(path: Path) -> list[Entry]:
         raise BadInput(f"cannot read the settings file {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise BadInput(f"{path} is too large for a settings file: the limit is {MAX_FILE_BYTES // 1024} KiB")
-    # Ctrl-Z, which old Windows tools append, would make a short file look binary.
-    found = chardet.detect(
-        content.replace(b"\x1a", b" "), max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS
-    )
+    found = chardet.detect(content, max_bytes=MAX_FILE_BYTES, include_encodings=_ENCODINGS)
     try:
-        decoded = content.decode(found["encoding"] or "utf-8")
+        text = migrate_settings_file(content.decode(found["encoding"] or "utf-8"))
+        entries = _entries(Loader(text), path)
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not a text file in UTF-8 or UTF-16") from None
-    text = "\n".join(_flatten(decoded.translate(_INVISIBLE).replace("\t", " ").splitlines()))
-    try:
-        entries = list(_entries(yaml.parse(text, yaml.BaseLoader), path))
+    except ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise BadInput(f"{path}, line {line}: {error.reason}, and it has #{error.character:x}") from None
     except yaml.MarkedYAMLError as error:
-        mark = error.context_mark or error.problem_mark
-        line = f", line {mark.line + 1}" if mark else ""
-        raise BadInput(f"{path}{line}: {error.problem}; each line should read `Key: value`") from None
-    except yaml.YAMLError:
-        raise BadInput(f"{path} is not a text file") from None
+        is_left_open = str(error.context).endswith(
+            ("simple key", "quoted scalar", "flow mapping", "flow sequence")
+        )
+        mark: Any = error.context_mark if is_left_open else error.problem_mark
+        raise BadInput(f"{path}, line {mark.line + 1}: {error.problem}; {_FORM}") from None
+    except (RecursionError, ValueError) as error:
+        raise BadInput(f"{path} is nested too deeply, or has a number that is too long ({error})") from None
     if not entries:
         note(f"{path} holds no settings")
     return entries
 
 
+def _entries(loader: Loader, path: Path) -> list[Entry]:
+    root = loader.get_single_node()
+    if root is None or not root.value:
+        return []
+    if not isinstance(root, yaml.MappingNode):
+        raise BadInput(f"{path}, line {root.start_mark.line + 1}: this is no setting; {_FORM}")
+    return [
+        Entry(
+            loader.construct_scalar(key),
+            value.value if isinstance(value, yaml.ScalarNode) else loader.construct_object(value, deep=True),
+            f"{path}, line {key.start_mark.line + 1}",
+        )
+        for key, value in root.value
+    ]
+
+
+class _Quoting(yaml.SafeDumper):
+    """Within options, text without quotes could pass for a number or for `none`."""
+
+
+_Quoting.add_representer(
+    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
+)
+
+
 def as_text(settings: Mapping[str, Any]) -> str:
-    """A file that `read_file` gives back. Options are written as JSON, in which text is always quoted."""
+    """A file that `read_file` gives back, with a line for each setting."""
     return "".join(
-        f"{key}: {json.dumps(value)}\n"
+        f"{key}: {yaml.dump(value, None, _Quoting, default_flow_style=True, sort_keys=False, width=math.inf)}"
         if isinstance(value, dict | list)
         else yaml.safe_dump({key: value}, width=math.inf)
         for key, value in settings.items()
     )
-
-
-def _tidy(line: str) -> str:
-    """Outside options, indentation means nothing, and `Key:value` or `Key = value` only one thing."""
-    line = line.strip()
-    if line.startswith("```"):  # the fence around a snippet that was pasted
-        return ""
-    if match := _KEY_AND_VALUE.fullmatch(line):
-        line = f"{match[1]}: {match[2].lstrip()}"
-    return _CURLY_QUOTED.sub(r"'\1'", re.sub(r"\s#", " #", line), count=1)
-
-
-def _flatten(lines: list[str]) -> Iterator[str]:
-    """Each line tidied. A mapping of options becomes one quoted value, and its other lines stay, empty."""
-    number = 0
-    while number < len(lines):
-        line, first, number = _tidy(lines[number]), number, number + 1
-        key, _, value = line.partition(":")
-        if not takes_options(key):
-            yield line
-            continue
-        while number < len(lines) and _continues(lines[number], _indent(lines[first])):
-            number += 1
-        block = "\n".join(lines[first + 1 : number]).replace("\xa0", " ")
-        text = f"{value.strip()}\n{block}".translate(_STRAIGHT_QUOTES)
-        yield line if text[0] in "'\"" else f"{key}: {json.dumps(text, ensure_ascii=False)}"
-        yield from [""] * (number - first - 1)
-
-
-def _continues(line: str, indent: int) -> bool:
-    return _indent(line) > indent or line.strip()[:1] in ("", "#", "}", "]") or line.strip().startswith("- ")
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
-
-
-def _entries(events: Iterator[yaml.Event], path: Path) -> Iterator[Entry]:
-    """Walk the parser's events. Nothing is built from them, so an alias bomb ends at its first bracket."""
-    anchors: dict[str | None, str] = {}
-    key, place, in_mapping = None, "", False
-    for event in events:
-        if key is None and event.start_mark is not None:
-            place = f"{path}, line {event.start_mark.line + 1}"
-        if isinstance(event, yaml.MappingStartEvent | yaml.MappingEndEvent) and key is None:
-            in_mapping = isinstance(event, yaml.MappingStartEvent)
-        elif isinstance(event, yaml.CollectionStartEvent):
-            raise BadInput(
-                f"{place}: {key or 'the file'} holds a list or a mapping; the limit is one value a key"
-            )
-        elif isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
-            if isinstance(event, yaml.ScalarEvent):
-                anchors[event.anchor] = event.value
-            elif event.anchor not in anchors:
-                raise BadInput(f"{place}: *{event.anchor} refers to no earlier &{event.anchor}")
-            text = anchors[event.anchor]
-            if not in_mapping:
-                if text:
-                    raise BadInput(f"{place}: expected `Key: value`, found {text!r:.60}")
-            elif key is None:
-                key = text
-            else:
-                yield Entry(key, text, place)
-                key = None

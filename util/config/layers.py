@@ -33,11 +33,6 @@ NAMES = (*Config.model_fields, *ALIASES, V_TRACE)
 _NAMES = {letters(name): name for name in NAMES}
 
 
-def takes_options(key: str) -> bool:
-    """Whether `key` is a setting whose value is a mapping or a list."""
-    return _NAMES.get(letters(key), "").endswith(("_options", "_kwargs", "_wrappers"))
-
-
 def entries_of(mapping: Mapping[str, Any], place: str) -> list[Entry]:
     return [Entry(str(key), value, place) for key, value in mapping.items()]
 

@@ -8,35 +8,58 @@ from typing import Annotated, Any
 
 import yaml
 from pydantic import BeforeValidator
+from yaml.composer import Composer, ComposerError
+from yaml.constructor import ConstructorError
+from yaml.cyaml import CSafeLoader
 
 from rnd.util.arguments import as_arguments, tagged
 from rnd.util.config.values import read_class_name
 
 MAX_OPTIONS_CHARACTERS = 4096
+_CURLY_QUOTED = re.compile("^[\u2018\u201c\u201e](.*)[\u2019\u201d\u201c]$")
 
 
-class _Loader(yaml.SafeLoader):
-    """It reads 1e-4 as a number and 010 as ten, and a date or 1:30 as text, unlike YAML 1.1."""
+class Loader(Composer, CSafeLoader):
+    """It reads 1e-4 as a number and 010 as ten, and a date or 1:30 as text, unlike YAML 1.1.
+
+    libyaml parses, since PyYAML's own parser refuses tabs between words. Python composes, since deep
+    nesting would overflow libyaml's stack.
+    """
+
+    def __init__(self, text: str) -> None:
+        CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
+        self._root: Any = None
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._root = self._root or parent
+        event: Any = self.peek_event()
+        if isinstance(event, yaml.AliasEvent) and parent is not self._root:  # nested ones multiply
+            raise ComposerError(problem="*aliases work only as whole values", problem_mark=event.start_mark)
+        node: Any = super().compose_node(parent, index)
+        if isinstance(node, yaml.ScalarNode) and not node.style:
+            node.value = _CURLY_QUOTED.sub(r"\1", node.value)  # a word processor's, around all of it
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Keys stay text, even `on` and `no`."""
         mapping: dict[Any, Any] = {}
         for key, value in node.value:
             if (name := self.construct_scalar(key)) in mapping:
-                raise ValueError(f"{name} is given twice")
+                raise ConstructorError(problem=f"{name} is given twice", problem_mark=key.start_mark)
             mapping[name] = self.construct_object(value, deep=True)
         return mapping
 
 
-_Loader.yaml_implicit_resolvers = {}
+Loader.yaml_implicit_resolvers = {}
 for _tag, _pattern in {
     "null": r"~|null|none|",
     "bool": r"true|false|yes|no|on|off",
     "int": r"[-+]?\d[\d_]*",
-    "float": r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf",
+    "float": r"[-+]?(\d[\d_]*+\.?\d*+|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)({_pattern})$"), None)
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+    Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)({_pattern})$"), None)
+Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
 def _options(value: Any) -> dict[str, Any]:
@@ -78,15 +101,13 @@ def _wrappers(value: Any) -> list[str | dict[str, Any]]:
 def _parse(text: str) -> Any:
     _check_size(text)
     with suppress(ValueError, RecursionError):
-        return json.loads(text)  # as a run's config.yaml has it; YAML would misread an escaped emoji
+        return json.loads(text)  # YAML refuses JSON's escape for an emoji
     try:
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, _Loader)):
-            raise ValueError("YAML's *aliases are not supported here")
-        return yaml.load(text, _Loader)
+        return yaml.load(text, Loader)
     except (yaml.YAMLError, RecursionError) as error:
-        block = ", or a block whose lines are indented alike, with spaces" if "\n" in text.strip() else ""
-        problem = getattr(error, "problem", "too deep")
-        raise ValueError(f"expected a mapping, like {{size: 9}}{block} ({problem})") from None
+        raise ValueError(
+            f"expected a mapping, like {{size: 9}} ({getattr(error, 'problem', error)})"
+        ) from None
 
 
 def _check_size(text: str) -> None:

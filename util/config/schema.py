@@ -45,11 +45,6 @@ class Config(LearningSettings):
         DEVICES, False, "Act through torch.compile, with CUDA graphs on a GPU. XLA compiles in any case."
     )
     shard_learner: Bool = key(DEVICES, True, "XLA: shard each minibatch over all the chips, by SPMD.")
-    xla_cache_dir: OptionalPath = key(
-        DEVICES,
-        None,
-        "A folder for XLA's compiled programs. torch-xla 2.9 writes them, but cannot load them.",
-    )
 
     deterministic: Bool = key(PROCESSES, False, "Use deterministic GPU kernels. The CPU's always are.")
     env_processes: AutoInt = key(

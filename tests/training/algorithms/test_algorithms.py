@@ -131,13 +131,15 @@ def test_a3c_resumes_its_weights_optimizer_and_counters(monkeypatch, shared):
         "step",
         lambda each: copy.deepcopy((flatten(each._parameters), *each._optimizer.state.values())),
     )
-    commons = load(newest(train(settings, num_epochs=4)))["state"]["commons"]
+    moments_now = load(newest(train(settings, num_epochs=4)))["state"]["shared_parameters"]
     weights, moments = first[0]
     assert torch.equal(weights[:128], saved["learner"]["policy"]["embedding.weight"].flatten())
-    assert torch.equal(moments["max_exp_avg_sq"], saved["commons"]["max_exp_avg_sq"][0])
+    assert torch.equal(moments["max_exp_avg_sq"], saved["shared_parameters"]["max_exp_avg_sq"][0])
     assert [line["agent_steps"] for line in lines("run")] == [32, 64, 96, 128]
-    assert commons["step"].tolist() == ([16] if shared else [16, 0])  # in one process, the first does it all
-    assert commons["target_copied_at"].item() == 112
+    assert moments_now["step"].tolist() == (
+        [16] if shared else [16, 0]
+    )  # in one process, the first does it all
+    assert moments_now["target_copied_at"].item() == 112
 
 
 def test_a3c_bootstraps_from_the_target_copy(monkeypatch):

@@ -55,7 +55,7 @@ def run_hogwild(run: Run) -> None:
             workers.reset("episodes")
             private = [] if "bonus" in weights else workers.call(HogwildWorker.private_state)
         workers.call(HogwildWorker.load_networks, merged.state_dict(), private)
-        shared.start_from(merged, run.progress.agent_steps, saved and saved["commons"])
+        shared.start_from(merged, run.progress.agent_steps, saved and saved["shared_parameters"])
         del saved
         evaluation = BackgroundEvaluation(run, children, model)
 
@@ -64,7 +64,7 @@ def run_hogwild(run: Run) -> None:
             learner.get("bonus", {}).update(bonuses[0])  # evaluation uses the first worker's
             return {
                 "learner": learner,
-                "commons": shared.state_dict(),
+                "shared_parameters": shared.state_dict(),
                 "runner": workers.state_dict(),
                 "bonuses": bonuses,
             }

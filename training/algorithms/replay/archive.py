@@ -1,4 +1,7 @@
-"""A replay as a file: an uncompressed zip of its arrays' bytes, streamed so that it is never held twice."""
+"""A replay as a file: an uncompressed zip of its arrays' bytes, streamed so that it is never held twice.
+
+The sizes in its header, and its parts, are known by their order. Their names are for people.
+"""
 
 import dataclasses
 import json
@@ -13,7 +16,6 @@ from rnd.training.algorithms.replay.store import Replay
 from rnd.util.files import write_atomically
 
 _BLOCK_BYTES = 1 << 24
-_STORED_AS = {"hidden_states": "memory", "hidden_state_size": "memory_size"}
 
 
 def save(replay: Replay, path: Path, token: str, heartbeat: Callable[[], None]) -> None:
@@ -21,7 +23,7 @@ def save(replay: Replay, path: Path, token: str, heartbeat: Callable[[], None]) 
 
     def write(file: BinaryIO) -> None:
         with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("header.json", _header(replay, token))
+            archive.writestr("header.json", json.dumps(_header(replay, token)))
             for name, blocks in _parts(replay):
                 with archive.open(name, "w", force_zip64=True) as part:
                     for block in blocks:
@@ -35,9 +37,11 @@ def load(replay: Replay, path: Path, token: str, heartbeat: Callable[[], None]) 
     """Into a new replay. Raises ValueError with the cause when that cannot be, and leaves it of no use."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.read("header.json").decode() != _header(replay, token):
+            header, *names = archive.namelist()
+            theirs, ours = json.loads(archive.read(header)), json.loads(json.dumps(_header(replay, token)))
+            if list(theirs.values()) != list(ours.values()) or len(names) != len(list(_parts(replay))):
                 raise ValueError(f"{path} is of another checkpoint, or of a replay of other sizes")
-            for name, blocks in _parts(replay):
+            for name, (_, blocks) in zip(names, _parts(replay), strict=True):
                 with archive.open(name) as part:
                     for block in blocks:
                         block[:] = np.frombuffer(part.read(len(block)), np.uint8)
@@ -51,10 +55,10 @@ def load(replay: Replay, path: Path, token: str, heartbeat: Callable[[], None]) 
         replay.tree.set(leaves, priorities[leaves])
 
 
-def _header(replay: Replay, token: str) -> str:
+def _header(replay: Replay, token: str) -> dict[str, object]:
     sizes = dataclasses.asdict(replay.geometry)
     del sizes["stores_intrinsic"]  # the parts show it
-    return json.dumps({"token": token, **{_STORED_AS.get(name, name): size for name, size in sizes.items()}})
+    return {"token": token, **sizes}
 
 
 def _parts(replay: Replay) -> Iterator[tuple[str, list[np.ndarray]]]:
@@ -63,7 +67,7 @@ def _parts(replay: Replay) -> Iterator[tuple[str, list[np.ndarray]]]:
     yield "priorities", _blocks(replay.tree.priorities)
     for name, array in replay.arrays.items():
         rows_each = replay.geometry.rows // len(array)
-        yield _STORED_AS.get(name, name), _blocks(array[: -(-replay.written.max() // rows_each)])
+        yield name, _blocks(array[: -(-replay.written.max() // rows_each)])
 
 
 def _blocks(array: np.ndarray) -> list[np.ndarray]:
