@@ -20,13 +20,15 @@ import numpy as np
 import psutil
 
 from benchmarks import curves, harness
-from rnd.environments.atari_env import AtariEnv
 from rnd.environments.atari_ids import games
-from rnd.environments.particles import Flight, ParticleWorker, State
-from rnd.environments.restoring import Action, as_choice, checksum
+from rnd.environments.contract import Choice
+from rnd.environments.factory import make_environment
+from rnd.environments.frames import pack_frame
 from rnd.training.report.statistics import Curve
 from rnd.training.runs.status import last_line
-from rnd.training.search.route_files import BEST, route_settings
+from rnd.training.search.particles import Start, State, explore, prepare
+from rnd.training.search.playback import route_settings
+from rnd.training.search.route_files import BEST
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.run_folder import saved_updates
@@ -141,19 +143,19 @@ def measure_memory(options: argparse.Namespace) -> None:
 def restores_are_exact(rom: str, particles: int = 10) -> bool:
     """Chain particles, each after a decoy from an earlier state, and then play their route straight."""
     settings = route_settings(Config(env_name=rom), seed=0)
-    worker = ParticleWorker(lambda: None, settings)
-    chain: list[tuple[tuple, tuple[Action, ...]]] = [((worker.first_frame(), b"", 0, 0.0, 0.0), ())]
+    env, game = make_environment(settings), make_environment(settings)
+    chain: list[tuple[State, tuple[Choice, ...]]] = [(State(prepare(env, settings)[0], b"", 0, 0.0, 0.0), ())]
     for seed in range(particles):
-        starts = [(1000 + seed, *chain[len(chain) // 2]), (seed, *chain[-1])]
-        flight = Flight(*worker.play(starts, 20)[1])
-        if flight.states:
-            chain.append(
-                (flight.states[-1], (*chain[-1][1], *flight.actions)[: State(*flight.states[-1]).length])
-            )
-    game, end = AtariEnv(rom, settings), State(*chain[-1][0])
+        starts = [Start(1000 + seed, *chain[len(chain) // 2]), Start(seed, *chain[-1])]
+        if (rollout := explore(env, settings, starts, 20)[1]).states:
+            chain.append((rollout.states[-1], (*chain[-1][1], *rollout.actions)[: rollout.states[-1].length]))
+    end, route = chain[-1]
     game.reset()
-    steps = [game.step(as_choice(action)) for action in chain[-1][1]]
-    return (checksum(steps[-1].frame), sum(step.reward for step in steps)) == (checksum(end.frame), end.score)
+    steps = [game.step(action) for action in route]
+    return (
+        pack_frame(steps[-1].frame) == pack_frame(end.frame)
+        and sum(step.reward for step in steps) == end.score
+    )
 
 
 def try_games(options: argparse.Namespace) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rnd.environments.contract import Choice
+from rnd.environments.contract import Choice, EnvSpec
+from rnd.environments.frames import Frame
 from rnd.environments.observations import as_array, leaves
 from rnd.util.errors import BadInput
 
@@ -31,6 +32,18 @@ def action_writer(space: spaces.Space) -> "DiscreteActions | BoxActions":
         f"its actions are {space}. Supported are Box, or Discrete, MultiDiscrete and MultiBinary, and a "
         "Tuple or Dict of either kind alone. A gymnasium.ActionWrapper in EnvWrappers can convert others"
     )
+
+
+def random_action(spec: EnvSpec, frame: Frame, rng: np.random.Generator) -> Choice:
+    """Uniform over those that are allowed."""
+    if spec.continuous:  # a checkpoint must hold it exactly
+        return tuple(rng.uniform(-1, 1, spec.actions).astype(np.float32).tolist())
+    if not (spec.masked or spec.components):
+        return int(rng.integers(spec.actions))
+    mask = frame["vector"][-spec.actions :] if spec.masked else np.ones(spec.actions)
+    parts = np.split(mask, np.cumsum(spec.components[:-1], dtype=int))
+    indices = tuple(int(rng.choice(np.flatnonzero(part))) for part in parts)
+    return indices if spec.components else indices[0]
 
 
 class DiscreteActions:

@@ -9,7 +9,6 @@ from gymnasium import spaces
 from rnd.environments.atari_env import AtariEnv
 from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import EnvSettings
-from rnd.environments.episodes import PLACE
 from rnd.environments.making import make_gymnasium
 
 
@@ -44,7 +43,7 @@ class Atari(gymnasium.Env):
         if action not in self.action_space:
             raise ValueError(f"the action {action!r} is not in {self.action_space}")
         step = self._game.step(int(action))
-        info = {"room": step.info[PLACE].room} if PLACE in step.info else {}
+        info = {"room": step.position.area} if step.position else {}
         return step.frame["image"][0], float(step.reward), step.terminated, False, info
 
     def render(self) -> Any:

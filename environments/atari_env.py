@@ -2,19 +2,21 @@
 
 import io
 import json
+import zlib
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from rnd.environments import montezuma
-from rnd.environments.contract import EnvSettings, EnvSpec, Frame, Step, UnreadableSnapshot
-from rnd.environments.episodes import PLACE, Place
+from rnd.environments.contract import EnvSettings, EnvSpec, Position, Step
+from rnd.environments.frames import Frame, pack_frame
 from rnd.environments.shrinking import Shrinker
+from rnd.environments.snapshot import NotRestorable, Snapshot
 from rnd.util.errors import BadInput
 
 _SETTLING_FRAMES = 4  # enough for every game to leave the middle of a frame
@@ -28,13 +30,14 @@ class AtariEnv:
     The emulator's own stickiness is off, because its snapshots leave out the previous action.
     """
 
-    def __init__(self, rom: str, settings: EnvSettings) -> None:
+    def __init__(self, rom: str, settings: EnvSettings, heartbeat: Callable[[], None] = lambda: None) -> None:
         if settings.env_kwargs or settings.env_wrappers or settings.use_action_masks:
             raise BadInput(
                 "EnvKwargs, EnvWrappers and UseActionMasks are for Gymnasium environments, and this game "
                 f"runs on the bare emulator. For those, use ale_py:AtariEnv with EnvKwargs {{game: {rom}}}"
             )
-        self.ale = load_emulator(rom)
+        self.ale, self.heartbeat = load_emulator(rom), heartbeat
+        self._new_state = self.ale.cloneState().serialize()
         self._actions = self.ale.getMinimalActionSet()
         self._stickiness = settings.sticky_action_prob if settings.use_sticky_action else 0.0
         self._rom, self._room_address = rom, ROOM_ADDRESSES.get(rom)
@@ -43,9 +46,15 @@ class AtariEnv:
         self._random = np.random.default_rng(0)
         self._held_action = 0
         self._frame_skip, self._most_noops, self._noops = settings.frame_skip, settings.noop_starts, 0
-        self._before_reset: ALEState | None = None
-        shape = (1, settings.image_height, settings.image_width)
-        self.spec = EnvSpec({"image": shape}, len(self._actions), self._frame_skip, (), rom == montezuma.ROM)
+        self._before_reset: bytes | None = None
+        self._may_be_in_mid_frame = True
+        self.spec = EnvSpec(
+            {"image": (1, settings.image_height, settings.image_width)},
+            len(self._actions),
+            self._frame_skip,
+            area="room" if rom in ROOM_ADDRESSES else "",
+            map_shape=montezuma.MAP_SHAPE if rom == montezuma.ROM else (),
+        )
 
     def reset(self, seed: int | None = None) -> Frame:
         if seed is not None:
@@ -55,7 +64,7 @@ class AtariEnv:
     def _restart(self, noops: int) -> Frame:
         # Some games come out of a reset in mid-frame, which a snapshot cannot hold. Until the next step,
         # a snapshot is therefore of the state before, and restoring it repeats the reset.
-        self._before_reset = self.ale.cloneState(include_rng=True)
+        self._before_reset, self._may_be_in_mid_frame = self.ale.cloneState().serialize(), True
         self.ale.reset_game()
         self._held_action, self._noops = 0, noops
         for _ in range(noops):
@@ -65,7 +74,8 @@ class AtariEnv:
 
     def step(self, action: int) -> Step:
         ale, lives, reward = self.ale, self.ale.lives(), 0
-        self._before_reset = None
+        self._before_reset, self._may_be_in_mid_frame = None, False
+        self.heartbeat()
         for number, draw in enumerate(self._random.random(self._frame_skip).tolist()):
             if draw >= self._stickiness:
                 self._held_action = action
@@ -74,63 +84,89 @@ class AtariEnv:
                 ale.getScreenGrayscale(self._screens[number % 2])
         screen = np.maximum(self._screens[0], self._screens[1]) if self._frame_skip > 1 else self._screens[0]
         frame = {"image": self._shrink(screen)}
-        return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, self._info())
+        return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, {}, self._position())
+
+    def allows(self, action: int) -> bool:
+        return True
 
     def any_choice(self) -> int:
         return 0
 
-    def _info(self) -> dict[str, Any]:
+    def _position(self) -> Position | None:
         if self._room_address is None:
-            return {}
+            return None
         ram = self.ale.getRAM()
-        position = montezuma.position(ram) if self.spec.has_positions else ()
-        return {PLACE: Place(int(ram[self._room_address]), *position)}
+        return Position(int(ram[self._room_address]), *montezuma.position(ram) if self.spec.map_shape else ())
 
     def render(self) -> np.ndarray:
         return self.ale.getScreenRGB()
 
-    def state_dict(self) -> dict[str, Any] | None:
+    def emulator_state(self) -> bytes:
+        """The compressed state, a byte for the held action, and two for a reset's no-ops plus one, or 0."""
         if self._rom in _WITHOUT_SNAPSHOTS:
-            return None
-        return {
-            "emulator": (self._before_reset or self.ale.cloneState(include_rng=True)).serialize(),
-            "ale-py": ale_py.__version__,
-            "then_reset": self._before_reset is not None,
-            "noops": self._noops,
-            "random": json.dumps(self._random.bit_generator.state),
-            "held_action": self._held_action,
-        }
+            return b""
+        packer = zlib.compressobj(1, zdict=_first_state(self._rom))
+        state = packer.compress(self._before_reset or self.ale.cloneState().serialize()) + packer.flush()
+        return state + bytes([self._held_action]) + (self._noops + 1 if self._before_reset else 0).to_bytes(2)
 
-    def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object] = lambda: None) -> None:
-        # A snapshot's layout has no version of its own, and another release may misread it in silence.
-        if (writer := state.get("ale-py", ale_py.__version__)) != ale_py.__version__:
-            raise UnreadableSnapshot(
-                f"the snapshots are of ale-py {writer}, and this is {ale_py.__version__}"
-            )
-        for _ in range(_SETTLING_FRAMES):  # finish the current frame first: restoreState does not
+    def snapshot(self) -> Snapshot:
+        if not (state := self.emulator_state()):
+            raise NotRestorable("the emulator cannot save this game")
+        return Snapshot(state, json.dumps(self._random.bit_generator.state))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        if not snapshot.emulator:
+            self._replay(snapshot)
+            return
+        unpacker, state = zlib.decompressobj(zdict=_first_state(self._rom)), b""
+        with suppress(zlib.error):
+            state = unpacker.decompress(snapshot.emulator)
+        if not (unpacker.eof and self._load(state)):
+            raise NotRestorable(f"ale-py {ale_py.__version__} cannot read the emulators' snapshots")
+        if reset := int.from_bytes(unpacker.unused_data[1:]):
+            self._restart(reset - 1)
+        self._held_action = int.from_bytes(unpacker.unused_data[:1])
+        if snapshot.generators:
+            self._random.bit_generator.state = json.loads(snapshot.generators)
+
+    def _replay(self, snapshot: Snapshot) -> None:
+        """As on a new emulator. It arrives only without sticky actions and no-ops."""
+        if self._rom in _WITHOUT_SNAPSHOTS:
+            self.ale = load_emulator(self._rom)
+        else:
+            self._load(self._new_state)
+        frame = self.reset()
+        for action in snapshot.actions:
+            frame = self.step(action).frame
+        if pack_frame(frame) != snapshot.frame:
+            raise NotRestorable("the same actions did not lead to the same frame again")
+
+    def _load(self, state: bytes) -> bool:
+        """Where that fails, a new emulator takes the place of this one, which may be half restored."""
+        for _ in range(_SETTLING_FRAMES * self._may_be_in_mid_frame):  # restoreState does not finish it
             self.ale.act(self._actions[0])
-        try:
-            self.ale.restoreState(ALEState(state["emulator"]))
-            understood = self.ale.cloneState(include_rng=True).serialize() == state["emulator"]
-        except Exception:  # ALE's own arrive as a bare SystemError, or as a MemoryError
-            understood = False
-        if not understood:
-            self.ale = load_emulator(self._rom)  # it may be half restored
-            raise UnreadableSnapshot(f"ale-py {ale_py.__version__} cannot read the emulators' snapshots")
-        self._before_reset, self._noops = None, state.get("noops", 0)
-        if state["then_reset"]:
-            self._restart(self._noops)
-        if "random" in state:
-            self._random.bit_generator.state = json.loads(state["random"])
-        self._held_action = state["held_action"]
+        with suppress(Exception):  # ALE's own arrive as a bare SystemError, or as a MemoryError
+            self.ale.restoreState(ALEState(state))
+            if self.ale.cloneState().serialize() == state:
+                self._before_reset, self._may_be_in_mid_frame = None, False
+                return True
+        self.ale, self._may_be_in_mid_frame = load_emulator(self._rom), True
+        return False
 
     def close(self) -> None:
         """The emulator holds nothing but memory."""
 
 
-def without_sticky_draws(snapshot: dict[str, Any]) -> dict[str, Any]:
-    """An emulator that loads it goes on with its own draws, so each restore goes another way."""
-    return {name: value for name, value in snapshot.items() if name != "random"}
+@cache
+def _first_state(rom: str) -> bytes:
+    """States differ in little but their RAM, so with this as zlib's dictionary they shrink from 8 to 0.3 kB.
+
+    zlib also notices another dictionary. So a release of ALE with another layout, which has no version of
+    its own, cannot misread a snapshot in silence.
+    """
+    ale = load_emulator(rom)
+    ale.reset_game()
+    return ale.cloneState().serialize()
 
 
 def load_emulator(rom: str) -> ALEInterface:

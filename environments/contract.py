@@ -1,21 +1,16 @@
 """What every environment offers: single frames, raw rewards, and snapshots where it can."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-# An "image", (C, H, W) uint8, a "vector", (D,) float32, or both. Valid until the next step or reset.
-Frame = dict[str, np.ndarray]
-Shapes = dict[str, tuple[int, ...]]  # of a frame's parts
-Choice = int | list[int] | list[float]  # an action as the policy has it: see EnvSpec
-PART_DTYPES = {"image": "uint8", "vector": "float32"}
+from rnd.environments.frames import Frame, Shapes
+from rnd.environments.snapshot import Snapshot
+
+Choice = int | Sequence[int] | Sequence[float]  # an action as the policy has it: see EnvSpec
 PARALLEL_ENV = "parallel_env"  # the function of a module that makes a PettingZoo environment
-
-
-def copy_frame(frame: Frame) -> Frame:
-    return {name: part.copy() for name, part in frame.items()}
 
 
 def is_multi_agent(env_name: str) -> bool:
@@ -50,7 +45,8 @@ class EnvSpec:
     actions: int  # how many: the discrete actions, the choices of all components, or the continuous numbers
     frames_per_step: int
     notes: tuple[str, ...] = ()
-    has_positions: bool = False  # the Place in each step's info has a row and a column
+    area: str = ""  # what logs call the areas of its world, if its steps have a Position
+    map_shape: tuple[int, ...] = ()  # areas, rows and columns, if a Position has all three
     grids: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the start and shape of integer arrays in the vector
     renders: bool = False  # it has the render mode rgb_array
     registration: dict[str, str] | None = None  # what a Gymnasium id stands for
@@ -63,15 +59,10 @@ class EnvSpec:
     agents: dict[str, "EnvSpec"] = field(default_factory=dict)  # a PettingZoo environment's, by name
     share_policy: bool = False
 
-    @classmethod
-    def from_builtins(cls, fields: dict[str, Any]) -> "EnvSpec":
-        """The inverse of `dataclasses.asdict`."""
-        return replace(cls(**fields), agents={name: cls(**own) for name, own in fields["agents"].items()})
-
     @property
     def policies(self) -> list["PolicySpec"]:
         """Those that a PettingZoo environment's agents need."""
-        if self.share_policy:
+        if self.share_policy and self.agents:
             return [PolicySpec("shared", tuple(self.agents), next(iter(self.agents.values())))]
         return [PolicySpec(name, (name,), spec) for name, spec in self.agents.items()]
 
@@ -90,6 +81,14 @@ class PolicySpec(NamedTuple):
     spec: EnvSpec  # of any of them
 
 
+class Position(NamedTuple):
+    """Where the player is, for the logs and the map. The agent never sees it."""
+
+    area: int
+    row: int = 0
+    column: int = 0
+
+
 class Step(NamedTuple):
     frame: Frame
     reward: float
@@ -97,18 +96,18 @@ class Step(NamedTuple):
     truncated: bool
     life_lost: bool = False
     info: Mapping[str, Any] = {}  # for the logs, never for the agent: see environments/episodes.py
-
-
-class UnreadableSnapshot(Exception):
-    """Its message is the cause."""
+    position: Position | None = None
 
 
 class Environment(Protocol):
     spec: EnvSpec
+    heartbeat: Callable[[], None]  # it calls this at every step, to tell a long replay from a hang
 
     def reset(self, seed: int | None = None) -> Frame: ...
 
     def step(self, action: Any) -> Step: ...
+
+    def allows(self, action: Any) -> bool: ...
 
     def any_choice(self) -> Any:
         """An action that is allowed now."""
@@ -116,10 +115,13 @@ class Environment(Protocol):
     def render(self) -> np.ndarray:
         """The screen in color, [H, W, 3] uint8, for a video."""
 
-    def state_dict(self) -> dict[str, Any] | None:
-        """Builtins from which `load_state_dict` continues exactly, or None where that cannot be done."""
+    def emulator_state(self) -> bytes:
+        """A Snapshot's `emulator`, which is empty where the way back is a replay."""
 
-    def load_state_dict(self, state: dict[str, Any], on_step: Callable[[], object]) -> None:
-        """It calls `on_step` if it takes long. After an UnreadableSnapshot, the environment needs a reset."""
+    def snapshot(self) -> Snapshot:
+        """From it, `restore` continues exactly. Raises NotRestorable."""
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """After a NotRestorable, the environment needs a reset."""
 
     def close(self) -> None: ...

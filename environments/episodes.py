@@ -1,11 +1,11 @@
-"""An episode's line in episodes.jsonl, built from its steps. All that is only logged comes through `info`."""
+"""An episode's line in episodes.jsonl, built from its steps."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from rnd.environments.contract import Step
 from rnd.util.console import warn
@@ -13,33 +13,25 @@ from rnd.util.console import warn
 MAX_INFO_KEYS = 64
 SUCCESS = "is_success"
 _LARGEST = 3e38  # as TensorBoard keeps float32
-PLACE = "rnd/place"  # the key of a Place in `info`
-RESTARTED = "rnd/restarted"  # in an episode that began along a route, and in its `info`: whether it got on
+MEASURES = "measures"  # the key of `Starts.measures`, in an episode that did not begin at the reset
 Episode = dict[str, Any]  # builtins only
-
-
-class Place(NamedTuple):
-    """Where the player is, in a game with rooms. The row and column are on the screen."""
-
-    room: int
-    row: int = 0
-    column: int = 0
-
-
-NOWHERE = Place(-1)
 
 
 def new_episode() -> Episode:
     return {"score": 0.0, "length": 0}
 
 
-def add_step(episode: Episode, step: Step) -> None:
+def add_step(episode: Episode, step: Step, area: str = "") -> None:
+    """`area` is the spec's word for one."""
     episode["score"] += step.reward
     episode["length"] += 1
-    if RESTARTED in step.info:
-        episode[RESTARTED] = episode.get(RESTARTED) or step.info[RESTARTED]
-    if (place := step.info.get(PLACE)) and place.room not in episode.setdefault("rooms", []):
-        episode["rooms"].append(place.room)
+    if step.position and step.position.area not in (entered := episode.setdefault(f"{area}s", [])):
+        entered.append(step.position.area)
+
+
+def areas_of(episode: Episode) -> dict[str, list[int]]:
+    """Those that it entered, in that order, under the environment's word for them. Most have none."""
+    return {name: value for name, value in episode.items() if isinstance(value, list)}
 
 
 def finish(episode: Episode, last: Step) -> Episode:

@@ -13,7 +13,8 @@ from gymnasium import spaces
 
 from rnd.environments import generators
 from rnd.environments.actions import MASK, DiscreteActions, action_writer
-from rnd.environments.contract import Choice, EnvSettings, EnvSpec, Frame, Shapes, Step
+from rnd.environments.contract import Choice, EnvSettings, EnvSpec, Step
+from rnd.environments.frames import Frame, Shapes
 from rnd.environments.making import layers, make_gymnasium
 from rnd.environments.observations import ObservationReader, as_array
 from rnd.environments.registration import describe_registration

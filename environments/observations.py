@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from gymnasium import spaces
 
-from rnd.environments.contract import Frame
+from rnd.environments.frames import Frame
 from rnd.util.console import warn
 from rnd.util.errors import BadInput, RunFailed
 

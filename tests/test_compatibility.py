@@ -99,7 +99,11 @@ def test_a_run_of_format_1_resumes_whole(name, capsys):
     devices = {} if name.endswith("search") else {"optim_device": "cpu", "run_device": "cpu"}
     train({"state_dict": "run", "num_epochs": last} | devices)
     assert updates("run") == list(range(1, last + 1))
-    assert "refill" not in capsys.readouterr().out
+    said, saved = capsys.readouterr().out, load(newest(frozen))["state"]
+    assert "refill" not in said
+    assert ("not exact" in said.replace("may not be exact", "")) == (
+        None in saved.get("runner", {}).get("environments", ())
+    )
     for record in ("metrics.jsonl", "episodes.jsonl"):
         assert Path("run", record).read_bytes().startswith((frozen / record).read_bytes())
     before, after = lines("run")[-2:]

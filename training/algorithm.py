@@ -6,14 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rnd.environments.worker import Worker
-
 if TYPE_CHECKING:
     from rnd.environments.contract import EnvSpec
     from rnd.networks.encoders import Encoder
     from rnd.networks.trunk import Trunk
-    from rnd.training.actor import LocalActor
-    from rnd.training.env_runner import ParallelEnvironmentRunner, Runner
+    from rnd.training.collect.actor import LocalActor
+    from rnd.training.collect.runner import Runner
     from rnd.training.learner import Agent, AgentContext
     from rnd.training.runs.run import Run
     from rnd.training.trainer import Lockstep
@@ -37,7 +35,6 @@ class Algorithm:
     # How it plays.
     build_network: Callable[[Encoder, Config, EnvSpec], Trunk]
     actor: type[LocalActor]
-    runner: type[ParallelEnvironmentRunner]
     slot_layout: Callable[[Config, EnvSpec, int, int], Layout]  # by hidden state size and environments
 
     # How it learns. The lockstep loop, in training/trainer.py, uses the last two.
@@ -56,5 +53,4 @@ class Algorithm:
     process_per_env: bool = False  # each environment has a process, which also learns
 
     # What several agents change. `per_policy` builds each policy's module, by its spec and number of agents.
-    worker: type[Worker] = Worker
     per_policy: Callable[[EnvSpec, Callable[[EnvSpec, int], Any]], Any] = _only_policy

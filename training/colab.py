@@ -14,13 +14,12 @@ from typing import Any
 import torch
 
 import rnd
-from rnd.training.runs.room_map import FILE as MAP
 from rnd.training.settings import Request
 from rnd.util import xla
 from rnd.util.config.layers import entries_of
 from rnd.util.console import warn
 from rnd.util.jsonl import read_lines
-from rnd.util.run_folder import CONFIG, CONSOLE, EVALUATIONS, METRICS, RECORDS, saved_updates
+from rnd.util.run_folder import CONFIG, CONSOLE, EVALUATIONS, MAP, METRICS, RECORDS, saved_updates
 
 _TRIAL_UPDATES = 4  # XLA compiles in the first two
 _POLL_SECONDS = 5.0

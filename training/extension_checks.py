@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from rnd.bonus import Bonus, Transitions
 from rnd.bonus.base import environment_keys
 from rnd.bonus.intrinsic import raw_rewards
-from rnd.environments.contract import PART_DTYPES, EnvSpec
+from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import PART_DTYPES
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
 from rnd.execution.hogwild import private_state

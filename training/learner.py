@@ -24,9 +24,9 @@ from rnd.execution.executor import Executor
 from rnd.execution.peers import Peers
 from rnd.rollout import Rollout
 from rnd.training.algorithm import Algorithm
-from rnd.training.buffers import SharedModel
-from rnd.training.demonstrations import Demonstration
+from rnd.training.collect.buffers import SharedModel
 from rnd.training.networks import build_executor, build_policy, initial_networks
+from rnd.training.starts.demonstrations import Demonstration
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.child import Child, Heartbeat
 from rnd.util.config.schema import Config

@@ -5,23 +5,27 @@ the start of the next rollout that the learner has not seen. Checkpoints hold bo
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rnd.environments.worker import Worker
-from rnd.training.actor import Actor
-from rnd.training.buffers import SharedModel
-from rnd.training.demonstrations import Demonstration
-from rnd.training.env_runner import Runner, join_states, resume, warm_up
+from rnd.environments.backends.pool import WorkerPool
+from rnd.environments.contract import EnvSettings, EnvSpec
+from rnd.training.collect.actor import Actor
+from rnd.training.collect.buffers import SharedModel
+from rnd.training.collect.log import EpisodeLog
+from rnd.training.collect.runner import ParallelEnvironmentRunner, Runner, join_states
 from rnd.training.evaluation.background import BackgroundEvaluation
 from rnd.training.learner import Learner, RemoteActor
 from rnd.training.networks import build_policy
-from rnd.training.pool import WorkerPool
+from rnd.training.runs.display import Display
 from rnd.training.runs.init_from import lacks_statistics
-from rnd.training.runs.run import EpisodeLog, Run
+from rnd.training.runs.run import Run
+from rnd.training.starts.demonstrations import Demonstration
 from rnd.util.child import Child, Children
-from rnd.util.console import say
+from rnd.util.config.schema import Config
+from rnd.util.console import is_quiet, note, say, warn
 from rnd.util.devices import Device
 from rnd.util.errors import Stopped
 from rnd.util.shared import SharedArrays
@@ -109,25 +113,17 @@ def _loop(
 def start_runner(run: Run, loop: Lockstep) -> tuple[Runner, str]:
     """The runner in this process, with a pool of workers. Returns it, and the name of its actor's device."""
     algorithm, config, spec, placement = run.algorithm, run.config, run.spec, run.placement
-    pool = WorkerPool(
-        loop.children,
-        config,
-        placement.envs,
-        placement.env_processes,
-        loop.slots,
-        run.stop,
-        kind=algorithm.worker,
-    )
+    settings, processes = config.section(EnvSettings), placement.env_processes
+    pool = WorkerPool(loop.children, settings, placement.envs, processes, loop.slots, run.stop)
     actor: Actor = RemoteActor(loop.learner)
     device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
     if placement.actor != "xla":
         actor = algorithm.actor(
             build_policy(algorithm, config, spec), loop.slots, device, config, placement.envs
         )
-    pool.replies()
     if loop.demonstration:
-        pool.call(Worker.restart_along, loop.demonstration.points, loop.demonstration.route["rewards"])
-    runner = algorithm.runner(algorithm, config, spec, pool, actor, loop.slots, loop.model, run.stop)
+        pool.set_starts(loop.demonstration.starts)
+    runner = ParallelEnvironmentRunner(config, spec, pool, actor, loop.slots, loop.model, run.stop)
     return runner, device.description
 
 
@@ -148,3 +144,22 @@ def _start(run: Run, children: Children) -> tuple[Runner, Lockstep]:
     names = {"actor": actor_device} | learner.call(Learner.describe_devices)
     say(f"Devices:     learner on {names['learner']}, actor on {names['actor']}")
     return runner, loop
+
+
+def resume(runner: Runner, state: dict[str, Any], update: int) -> None:
+    if cause := runner.load_state_dict(state, update):
+        tell = warn if is_quiet() else note  # it may concern this rank alone
+        tell(f"{cause}, so episodes in progress restart and this resume is not exact")
+
+
+def warm_up(config: Config, spec: EnvSpec, runner: Runner, learn: Callable[[int, int], object]) -> None:
+    """Show the normalizers some random play, if there are any. `learn` takes a slot and its filled steps."""
+    learns_images = config.normalize_images or config.encoder == "foreground"
+    has_normalizers = config.bonus != "none" or learns_images or "vector" in spec.shapes
+    if not config.num_init_steps or not has_normalizers:
+        return
+    runner.reset("warm-up")
+    with Display("warm-up", 0, config.num_init_steps * config.num_workers) as display:
+        for number, done in enumerate(range(0, config.num_init_steps, config.rollout_steps)):
+            steps = min(config.rollout_steps, config.num_init_steps - done)
+            learn(runner.play_randomly(steps, number, display.advance), steps)

@@ -265,12 +265,9 @@ class Children:
 class ChildGroup(Generic[Server]):
     """Children that share the environments, and all get the same requests."""
 
-    def __init__(
-        self, members: Sequence[Child[Server]], env_name: str, stop: StopFlag, stoppable: bool
-    ) -> None:
-        """If `stoppable`, a stop request ends any wait, and the children are of no more use."""
-        self.members, self.env_name, self._stop = members, env_name, stop
-        self._unless = stop if stoppable else None
+    def __init__(self, members: Sequence[Child[Server]], env_name: str, stop: StopFlag | None = None) -> None:
+        """With `stop`, a stop request ends any wait, and the children are of no more use."""
+        self.members, self.env_name, self._unless = members, env_name, stop
 
     def replies(self) -> list[Any]:
         try:

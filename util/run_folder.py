@@ -5,7 +5,7 @@ from pathlib import Path
 
 CONFIG, EVALUATIONS = "config.yaml", "evaluations.jsonl"
 METRICS, EPISODES = RECORDS = ("metrics.jsonl", "episodes.jsonl")
-CONSOLE = "console.log"
+CONSOLE, MAP = "console.log", "map.npz"
 LOCK = ".lock"  # held by the process that trains
 CLAIM = ".claim"  # held by a sweep, from before it starts that process
 FAILURE = ".failure"  # the error that ended the last start

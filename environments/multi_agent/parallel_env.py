@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from rnd.environments import generators
-from rnd.environments.contract import Choice, EnvSettings, Frame, Step, copy_frame
+from rnd.environments.contract import Choice, EnvSettings, Step
+from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.gym_env import draw_without_a_screen, one_number, screen_of
 from rnd.environments.multi_agent.making import agents_of, inner_environments, make_parallel
 from rnd.environments.multi_agent.specs import agent_spaces, build_codecs, joint_spec, of_agent

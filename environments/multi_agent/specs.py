@@ -7,7 +7,8 @@ from typing import Any
 
 import gymnasium
 
-from rnd.environments.contract import PART_DTYPES, EnvSettings, EnvSpec
+from rnd.environments.contract import EnvSettings, EnvSpec
+from rnd.environments.frames import PART_DTYPES
 from rnd.environments.gym_env import Codec
 from rnd.util.errors import BadInput
 

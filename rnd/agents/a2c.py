@@ -5,7 +5,7 @@ import torch
 from rnd import losses
 from rnd.agents.actor_critic import ActorCriticSettings, Dataset, Minibatch, two_stream_gae
 from rnd.agents.extrinsic import ExtrinsicRewards
-from rnd.agents.self_imitation import SelfImitation
+from rnd.agents.imitation import Imitation
 from rnd.agents.train_state import Schedule, TrainState
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.bonus import Bonus
@@ -52,7 +52,7 @@ class A2CAgent:
         self.policy, self.settings, self.executor, self._summed = policy, settings, executor, summed
         self.extrinsic = ExtrinsicRewards(settings, executor.peers)
         self.intrinsic = IntrinsicRewards(bonus, settings, executor)
-        self.imitation = SelfImitation(trajectories, settings.self_imitation, self.extrinsic, executor)
+        self.imitation = Imitation(trajectories, settings.self_imitation, self.extrinsic, executor)
         self.state = TrainState(policy, self.extrinsic.modules | self.intrinsic.modules, settings, executor)
         self._played = self.state.add_copy("played") if delayed else policy
 
@@ -77,7 +77,7 @@ class A2CAgent:
                 newest.grad, older.grad = older.grad, None
             copy_weights(self.policy, played)  # they are playing the next rollout
         imitation_losses = self.imitation.backward(
-            self.policy, self.imitation.draw(1, samples.numel(), generator)[0]
+            self.policy, self.imitation.draw(1, samples.numel(), generator)[0], generator
         )
         norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
         step = loss.metrics | bonus_losses | imitation_losses | norm

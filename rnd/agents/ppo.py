@@ -7,9 +7,8 @@ from torch import Tensor
 
 from rnd import losses
 from rnd.agents.actor_critic import ActorCriticSettings, Dataset, Minibatch, two_stream_gae
-from rnd.agents.cloning import Cloning, Trajectory
 from rnd.agents.extrinsic import ExtrinsicRewards
-from rnd.agents.self_imitation import SelfImitation
+from rnd.agents.imitation import Imitation, Trajectory
 from rnd.agents.train_state import Schedule, TrainState
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.bonus import Bonus
@@ -58,7 +57,7 @@ def ppo_loss(policy: Policy, batch: Minibatch, settings: PPOSettings) -> Loss:
 
 
 class PPOAgent:
-    """Trains a policy and any bonus. It may imitate its own `trajectories` and a demonstration."""
+    """Trains a policy and any bonus. It may imitate its own `trajectories` and an `expert`'s."""
 
     def __init__(
         self,
@@ -67,13 +66,12 @@ class PPOAgent:
         settings: PPOSettings,
         executor: Executor,
         trajectories: TrajectoryBuffer | None = None,
-        demonstration: Trajectory | None = None,
+        expert: Trajectory | None = None,
     ) -> None:
         self.policy, self.settings, self.executor = policy, settings, executor
         self.extrinsic = ExtrinsicRewards(settings, executor.peers)
         self.intrinsic = IntrinsicRewards(bonus, settings, executor)
-        self.imitation = SelfImitation(trajectories, settings.self_imitation, self.extrinsic, executor)
-        self.cloning = Cloning(demonstration, executor)
+        self.imitation = Imitation(trajectories, settings.self_imitation, self.extrinsic, executor, expert)
         self.state = TrainState(policy, self.extrinsic.modules | self.intrinsic.modules, settings, executor)
 
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
@@ -94,10 +92,9 @@ class PPOAgent:
                 padding=rollout.padding,
             )
             bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples)
-            imitation_losses = self.imitation.backward(policy, imitated)
-            cloning_loss = self.cloning.backward(policy, generator)
+            imitation_losses = self.imitation.backward(policy, imitated, generator)
             norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
-            steps.append(loss.metrics | bonus_losses | imitation_losses | cloning_loss | norm)
+            steps.append(loss.metrics | bonus_losses | imitation_losses | norm)
             executor.sync()
 
         policy.update_statistics(on_device.next_frames())  # last: the update saw what the actor saw

@@ -183,8 +183,8 @@ class TrajectoryBuffer:
             scores, arrivals = arrays["score"][kept[firsts]], arrays["arrival"][kept[firsts]]
             _, groups, counts = np.unique(scores, return_inverse=True, return_counts=True)
             # The commonest score, and of those the lowest. Its slowest trajectory, and of those the oldest.
-            crowding = counts[groups] * (len(counts) <= MOST_SCORES)
-            worst = np.lexsort((numbers, -arrivals, scores, -crowding))[0]
+            commonness = counts[groups] * (len(counts) <= MOST_SCORES)
+            worst = np.lexsort((numbers, -arrivals, scores, -commonness))[0]
             self._free(np.flatnonzero(arrays["trajectory"] == numbers[worst]))
 
     def _end_episode(self, env: int) -> None:

@@ -1,5 +1,5 @@
 from rnd.environments.contract import EnvSettings
-from rnd.environments.worker import make_environment
+from rnd.environments.factory import make_environment
 from rnd.util.config.schema import Config
 
 

@@ -11,7 +11,7 @@ from ale_py import roms
 from gymnasium.wrappers import AtariPreprocessing
 
 from rnd.environments.atari_ids import find_rom, games, usual_id
-from rnd.environments.episodes import PLACE
+from rnd.environments.montezuma import CELL
 from rnd.environments.shrinking import Shrinker
 from rnd.util.errors import BadInput
 from tests.environments.builders import make
@@ -114,7 +114,7 @@ def test_a_lost_life_is_reported_and_ends_nothing():
     while not steps or not steps[-1].terminated:
         steps.append(env.step(3))  # walk right, off the platform
     assert sum(step.life_lost for step in steps[:-1]) >= 5
-    assert {step.info[PLACE].room for step in steps} == {1}
+    assert {step.position.area for step in steps} == {1}
 
 
 def test_an_episode_begins_with_one_to_so_many_idle_frames():
@@ -132,11 +132,11 @@ def test_the_position_is_where_the_player_is_drawn():
     env = make("MontezumaRevenge", use_sticky_action=False)
     env.reset(seed=0)
     for action, steps in [(0, 2), (5, 14), (3, 3)]:  # stand, climb down, walk right
-        position = [env.step(action) for _ in range(steps)][-1].info[PLACE][1:]
+        position = [env.step(action) for _ in range(steps)][-1].position[1:]
         shirt = np.argwhere((env.render()[50:] == (200, 72, 72)).all(axis=-1)).mean(axis=0) + np.array(
             [50, 0]
         )
-        assert position == pytest.approx(shirt, abs=3)
+        assert CELL * (np.array(position) + 0.5) == pytest.approx(shirt, abs=3 + CELL / 2)
 
 
 @pytest.mark.parametrize(
@@ -160,12 +160,15 @@ def test_snapshots_continue_exactly_in_another_emulator(game, noops):
             original.reset()
         if trial % 5 == 4:
             restored.reset()
-        restored.load_state_dict(original.state_dict())
+        restored.restore(original.snapshot())
         assert play(restored, actions) == play(original, actions), trial
 
 
 def test_a_worker_needs_no_torch():
-    modules = "rnd.training.commands.cli, rnd.environments.worker, rnd.training.algorithms.replay.server"
+    modules = (
+        "rnd.training.commands.cli, rnd.environments.backends.pool, rnd.training.algorithms.replay.server"
+    )
+    modules += ", rnd.environments.probe, rnd.training.search.particles, rnd.training.starts.along_route"
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT).returncode == 0
 

@@ -13,8 +13,8 @@ from torch.testing import assert_close
 
 from rnd.agents import trajectory_buffer
 from rnd.agents.a2c import A2CAgent
+from rnd.agents.imitation import imitation_loss
 from rnd.agents.ppo import PPOAgent
-from rnd.agents.self_imitation import imitation_loss
 from rnd.agents.trajectory_buffer import CHUNK_STEPS, TrajectoryBuffer
 from rnd.networks.distributions import Categorical
 from rnd.rollout import Rollout

@@ -21,7 +21,7 @@ def _reuse_emulators(monkeypatch):
 
     monkeypatch.setattr(atari_env, "load_emulator", load)
     monkeypatch.setattr(
-        atari_env.AtariEnv, "close", lambda env: env.spec.has_positions and _spare.append(env.ale)
+        atari_env.AtariEnv, "close", lambda env: env.spec.map_shape and _spare.append(env.ale)
     )
 
 

@@ -173,7 +173,7 @@ def test_a2cs_delayed_gradient_is_taken_at_the_weights_that_played_also_after_an
     ],
 )
 def test_neither_a_resume_nor_the_order_of_the_replies_changes_a_bit(monkeypatch, capsys, settings):
-    monkeypatch.setattr("rnd.training.actor._PATCH_GROUP", 2)
+    monkeypatch.setattr("rnd.training.collect.actor._PATCH_GROUP", 2)
     whole = train(settings, num_epochs=3, run_dir="whole")
     answer_by(monkeypatch, random.Random(0).choice)
     train(settings, num_epochs=2, env_processes=3)

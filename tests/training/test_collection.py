@@ -5,9 +5,9 @@ import random
 import gymnasium
 import pytest
 
-from rnd.training import actor
-from rnd.training.actor import LocalActor
-from rnd.training.states import DeviceStacks, States
+from rnd.training.collect import actor
+from rnd.training.collect.actor import LocalActor
+from rnd.training.collect.states import DeviceStacks, States
 from rnd.util.child import InProcessChild
 from rnd.util.config.schema import Config
 from rnd.util.devices import Device

@@ -10,14 +10,13 @@ import pytest
 import torch
 
 import rnd
-from rnd.agents.cloning import Trajectory
+from rnd.agents.imitation import Trajectory
 from rnd.environments.contract import EnvSettings
-from rnd.environments.episodes import RESTARTED
-from rnd.environments.restarts import Restarting, RestartPoint
-from rnd.environments.worker import make_environment
-from rnd.training.demonstrations import demonstrate, read_route
+from rnd.environments.factory import make_environment
 from rnd.training.report.groups import group_runs
 from rnd.training.report.records import read_runs
+from rnd.training.starts.along_route import SUCCESS, RouteStarts
+from rnd.training.starts.demonstrations import demonstrate, read_route
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from tests.mazes import GOAL_PAY
@@ -44,9 +43,10 @@ def write_descent():
 def restarting(steps, **settings):
     config = Config(demonstrations="search", **settings)
     shown = demonstrate(config, read_route(config))
-    points = [RestartPoint(*point) for point in shown.points if point[0] in steps]
-    environment = make_environment(config.section(EnvSettings))
-    return Restarting(environment, points, shown.route["rewards"], 0, lambda: None), shown
+    points = [point for point in shown.starts.args[0] if point[0] in steps]
+    return RouteStarts(
+        make_environment(config.section(EnvSettings)), points, shown.route["rewards"], 0
+    ), shown
 
 
 def play(environment, action):
@@ -60,28 +60,28 @@ def test_a_restart_goes_on_as_the_route_did():
     write_descent()
     environment, shown = restarting(range(1, 11), use_sticky_action=False)
     images = [image.tobytes() for image in shown.frames["image"]]
-    starts = [images.index(environment.reset(0)["image"].tobytes())]
+    starts = [images.index(environment.begin(0)["image"].tobytes())]
     for _ in range(20):
         assert environment.step(DOWN).frame["image"].tobytes() == images[starts[-1] + 1]
-        starts.append(images.index(environment.reset()["image"].tobytes()))
+        starts.append(images.index(environment.begin()["image"].tobytes()))
     assert len(set(starts)) > 5
 
 
 def test_restarts_from_one_point_draw_other_sticky_actions():
     write_descent()
     environment, _ = restarting([0], sticky_action_prob=0.9)
-    environment.reset(0)
+    environment.begin(0)
     outcomes = set()
     for _ in range(5):
         outcomes.add([environment.step(DOWN) for _ in range(4)][-1].frame["image"].tobytes())
-        environment.reset()
+        environment.begin()
     assert len(outcomes) > 1
 
 
 def test_a_lost_life_ends_an_episode_and_the_next_tries_again_plays_on_or_restarts():
     write_route("MontezumaRevenge", [DOWN] * 40, [0] * 40)
     environment, shown = restarting([0], use_sticky_action=False)
-    environment.reset(0)
+    environment.begin(0)
     kinds, seen = Counter(), set()
     for _ in range(12):
         for action in [DOWN] * 20 + [RIGHT] * 30:
@@ -89,15 +89,15 @@ def test_a_lost_life_ends_an_episode_and_the_next_tries_again_plays_on_or_restar
                 break
             seen.add(step.frame["image"].tobytes())
         assert step.life_lost
-        state, last = environment.state_dict(), step.frame["image"].tobytes()
-        image = environment.reset()["image"].tobytes()
+        state, last = environment.env.snapshot(), step.frame["image"].tobytes()
+        image = environment.begin()["image"].tobytes()
         if image == last:
-            kinds["plays on"] += environment.state_dict()["emulator"] == state["emulator"]
+            kinds["plays on"] += environment.env.snapshot() == state
         elif image == shown.frames["image"][0].tobytes():
             kinds["restarts"] += 1
         else:
             kinds["tries again"] += image in seen
-        environment.reset(0)
+        environment.begin(0)
     assert (len(+kinds), kinds.total()) == (3, 12)
 
 
@@ -105,14 +105,15 @@ def test_a_checkpoint_keeps_where_to_try_again():
     write_route("MontezumaRevenge", [DOWN] * 40, [0] * 40)
     (one, _), (other, _) = restarting([0]), restarting([0])
     for _ in range(3):
-        one.reset(0)
+        one.begin(0)
         for action in [DOWN] * 20 + [RIGHT] * 60:
-            saved = one.state_dict()
+            snapshot, saved = one.env.snapshot(), one.state_dict()
             if one.step(action).terminated:
                 break
-        other.load_state_dict(saved, lambda: None)
+        other.env.restore(snapshot)
+        other.load_state_dict(saved)
         assert other.step(action).life_lost
-        assert (one.reset()["image"] == other.reset()["image"]).all()
+        assert (one.begin()["image"] == other.begin()["image"]).all()
 
 
 def test_where_no_step_pays_reaching_the_end_is_a_success():
@@ -120,17 +121,18 @@ def test_where_no_step_pays_reaching_the_end_is_a_success():
     write_route(actions=[0, 1], rewards=[-20, -10])
     environment, _ = restarting([1], **maze)
     for action, arrives in ((1, True), (0, False)):
-        environment.reset(0)
-        assert play(environment, action)[-1].info[RESTARTED] is arrives
+        environment.begin(0)
+        play(environment, action)
+        assert environment.measures == {SUCCESS: arrives}
 
 
-def test_an_episode_ends_behind_the_route_and_a_reward_gives_it_the_next_legs_time():
+def test_an_episode_ends_behind_the_route_and_a_reward_gives_it_the_next_segments_time():
     maze = {"env_name": "tests.mazes:Maze", "env_kwargs": {"side": 3, "bait": True}}
     write_route(actions=[2, 2, 2, 2, 0] + [1] * 10, rewards=[0] * 4 + [1] + [0] * 10)
     environment, _ = restarting([1], **maze)
-    environment.reset(0)
+    environment.begin(0)
     assert len(play(environment, 2)) == 1.5 * 4 + 30
-    environment.reset()
+    environment.begin()
     assert len(play(environment, 0)) == 1 + 1.5 * 10 + 30
 
 
@@ -150,6 +152,14 @@ def test_restarted_episodes_are_learned_from_and_count_in_no_score():
     assert [(each["env"], each["score"]) for each in lines(folder, "episodes.jsonl")] == [(0, 0)] * 12
     assert {line["episode/score"] for line in lines(folder)} == {0}
     assert {each["score"] for each in load(folder / "checkpoints/best.pt")["progress"]["recent"]} == {0}
+
+
+def test_an_episode_that_began_along_the_route_is_not_scored_in_a_branch_without_it():
+    write_route()
+    settings = TAUGHT | {"max_steps_per_episode": 8, "num_epochs": 1}  # all have just begun at the save
+    folder = train({"state_dict": train(settings), "run_dir": "branch", "num_epochs": 2}, demonstrations=None)
+    assert {each["length"] for each in lines(folder, "episodes.jsonl")} == {8}
+    assert {each["env"] for each in lines(folder, "episodes.jsonl")} == {0}
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 import rnd
 from rnd.q_targets import unrescale
-from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.collect.runner import ParallelEnvironmentRunner
 from tests.runs import ALGORITHMS, DATA, GAME, ROOT, TOY, load, newest, train, under
 from tests.training.test_evaluation import evaluate
 

@@ -64,7 +64,6 @@ def test_evaluation_on_a_held_out_level():
     [
         "EnvWrappers: [a:B, {c.d:E: {x: 1e2}}]",
         "env_wrappers:\r\n- a:B  # first\r\n\r\n- c.d:E:\r\n    x: 100.0\r\nSeed: 0",
-        "  EnvWrappers:\n\t\t\t- a:B:\n\t\t\t- c.d:E: {x: 100.}",
         "EnvWrappers: [\n  \u201ca:B\u201d,\n  c.d:E: {x: 1e2},\n]",
         "EnvWrappers:\n  a:B: {}\n  c.d:E:\n    x: 1e2",
     ],
@@ -79,7 +78,7 @@ def test_wrappers_are_read_however_they_are_typed(text):
 
 def test_a_block_that_mixes_tabs_and_spaces_is_refused_with_the_cause():
     Path("a.yaml").write_text("EnvKwargs:\n\tpay: 3\n  size: 4")
-    with pytest.raises(BadInput, match=r"line 1.*indented alike, with spaces"):
+    with pytest.raises(BadInput, match=r"line 2.*indented with spaces"):
         Request.read(None, read_settings(Path("a.yaml"))).on_preset()
 
 

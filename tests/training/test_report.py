@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import yaml
 
+from rnd.environments.montezuma import MAP_SHAPE
+from rnd.training.positions import PositionMap, tally_positions
 from rnd.training.report.command import write_report
 from rnd.training.report.curves import draw_curves
 from rnd.training.report.groups import group_runs
 from rnd.training.report.pyramid import draw_maps
 from rnd.training.report.records import read_runs
-from rnd.training.runs.room_map import RoomMap, tally_rooms
 from rnd.util.errors import BadInput
 from tests.runs import GAME, TOY, rnd, train
 
@@ -149,11 +150,14 @@ def test_what_is_no_run_is_refused_and_no_file_of_the_users_is_replaced():
 
 
 def test_the_map_counts_cells_and_the_step_of_each_first_entry():
-    places = np.array([[(1, 80, 8), (1, 81, 11)], [(1, 80, 8), (1, 84, 8)], [(1, 300, 200), (5, 0, 0)]])
+    places = np.array([[(1, 20, 2), (1, 20, 2)], [(1, 20, 2), (1, 21, 2)], [(1, 52, 39), (5, 0, 0)]])
     frames = np.broadcast_to(places[..., :1, None, None], (3, 2, 1, 36, 44)).astype(np.uint8)
-    visits, rooms = tally_rooms(places, frames, np.zeros((3, 2), bool), envs=2), RoomMap(None)
+    visits, rooms = (
+        tally_positions(MAP_SHAPE, places, frames, np.zeros((3, 2), bool), envs=2),
+        PositionMap(MAP_SHAPE, None),
+    )
     rooms.add(visits, agent_steps=1000)
-    rooms = RoomMap(rooms.state_dict())
+    rooms = PositionMap(MAP_SHAPE, rooms.state_dict())
     rooms.add(visits, agent_steps=1006)
     (make_run("run") / "map.npz").write_bytes(rooms.encode())
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from rnd.agents.train_state import TrainState
-from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.collect.runner import ParallelEnvironmentRunner
 from rnd.training.runs.progress import Progress
 from rnd.training.runs.save_path import claim_save_path
 from rnd.util.config.files import read_file
@@ -60,11 +60,13 @@ def test_a_stop_within_an_update_or_a_rollout_saves_the_last_boundary(monkeypatc
 def test_without_snapshots_the_episodes_restart_and_the_run_says_so(capsys):
     rewrite(
         newest(train(TOY, num_epochs=1)),
-        lambda saved: saved["state"]["runner"].update(environments=[None] * 3),
+        lambda saved: saved["state"]["runner"].update(
+            environments=[{"why_not_restorable": "it has no snapshots"}] * 3
+        ),
     )
     episodes = lines(train(TOY, num_epochs=2), "episodes.jsonl")
     assert (
-        "has no snapshots of tests.toys:Counter-v0, so episodes in progress restart"
+        "has no snapshots, so episodes in progress restart"
         in capsys.readouterr().out
     )
     assert [each["agent_steps"] for each in episodes if each["env"] == 0] == [9, 18, 24 + 9, 24 + 18]

@@ -11,6 +11,7 @@ import ale_py
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from rnd.environments import atari_env
 from rnd.training.runs.source import Source
 from rnd.training.runs.start import Found, Start, choose_start
 from rnd.util import files
@@ -171,8 +172,7 @@ def test_the_log_of_another_run_is_not_continued():
 
 def cut_snapshots(checkpoint):
     for each in checkpoint["state"]["runner"]["environments"][1:]:
-        each["environment"]["emulator"] = each["environment"]["emulator"][:-9]
-        del each["environment"]["ale-py"]
+        each["snapshot"]["emulator"] = each["snapshot"]["emulator"][:-9]
 
 
 @pytest.mark.parametrize("algorithm", ["ppo", "a3c"])
@@ -182,11 +182,12 @@ def test_unreadable_snapshots_restart_the_episodes(capsys, algorithm):
     assert "cannot read the emulators' snapshots, so episodes in progress restart" in capsys.readouterr().out
 
 
-def test_the_snapshots_of_another_ale_py_are_not_tried(monkeypatch, capsys):
+def test_the_snapshots_of_an_emulator_with_another_layout_are_not_tried(monkeypatch, capsys):
     assert load(newest(train(GAME, num_epochs=1)))["versions"]["ale-py"] == ale_py.__version__
-    monkeypatch.setattr(ale_py, "__version__", "9.9")
+    first_state = atari_env._first_state
+    monkeypatch.setattr(atari_env, "_first_state", lambda rom: first_state(rom) + b"a new field")
     train(GAME, num_epochs=2)
-    assert "and this is 9.9, so episodes in progress restart" in capsys.readouterr().out
+    assert "cannot read the emulators' snapshots, so episodes in progress restart" in capsys.readouterr().out
 
 
 def test_a_drives_passing_errors_change_nothing_and_a_lasting_one_ends_the_run(monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from rnd.util import checkpoints
+from rnd.util import checkpoints, migration
 from rnd.util.config.files import read_file
 from rnd.util.config.layers import read_layer
 from tests.runs import DATA, load, newest, train_by_file, updates
@@ -44,3 +44,9 @@ def test_a_settings_file_keeps_the_text_in_its_options():
     text = (DATA / "format-1/cartpole-snd/config.yaml").read_text()
     Path("copy.yaml").write_text(text.replace("EnvKwargs: {}", f"EnvKwargs: {json.dumps(options)}"))
     assert read_layer(read_file(Path("copy.yaml")))["env_kwargs"] == options
+
+
+def test_the_snapshots_of_another_ale_py_are_not_tried(monkeypatch):
+    monkeypatch.setattr(migration.metadata, "version", lambda _: "9.9")
+    state = checkpoints.load(newest(DATA / "format-1/montezuma-impala"))["state"]
+    assert [list(saved) for saved in state["runner"]["environments"]] == [["why_not_restorable"]] * 3

@@ -10,7 +10,7 @@ import torch
 from rnd.agents import trajectory_buffer
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import ActorCriticSettings
-from rnd.agents.cloning import Trajectory
+from rnd.agents.imitation import Trajectory
 from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
@@ -19,14 +19,13 @@ from rnd.networks.encoders import Encoder
 from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
-from rnd.training.actor import LocalActor
 from rnd.training.algorithm import Algorithm
-from rnd.training.buffers import as_rollout, slot_layout
-from rnd.training.env_runner import ParallelEnvironmentRunner
+from rnd.training.collect.actor import LocalActor
+from rnd.training.collect.buffers import as_rollout, slot_layout
+from rnd.training.collect.states import States
 from rnd.training.learner import AgentContext, warm_up_normalizers
 from rnd.training.networks import agent_settings, build_distribution
 from rnd.training.ram import lockstep_bytes
-from rnd.training.states import States
 from rnd.training.trainer import run_rnd_trainer, start_runner
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
@@ -177,7 +176,6 @@ def _rollout_samples(config: Config) -> int:
 PPO = Algorithm(
     build_network=build_network,
     actor=PolicyActor,
-    runner=ParallelEnvironmentRunner,
     slot_layout=slot_layout,
     train=run_rnd_trainer,
     samples_per_step=_minibatch_samples,

@@ -94,7 +94,7 @@ def _devices() -> Iterator[Finding]:
 
 
 def _memory() -> Iterator[Finding]:
-    from rnd.training.pool import probe_environment
+    from rnd.environments.probe import probe_environment
     from rnd.training.runs.supervisor import estimate_ram
     from rnd.util.placement import place
     from rnd.util.ranks import Rank

@@ -10,7 +10,7 @@ import torch
 
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
-from rnd.environments.contract import Frame, copy_frame
+from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.gym_env import Codec
 from rnd.networks.trunk import Trunk
 from rnd.q_targets import unrescale

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rnd.environments.contract import EnvSpec
 from rnd.training.algorithm import Algorithm
-from rnd.training.buffers import SharedModel
+from rnd.training.collect.buffers import SharedModel
 from rnd.training.evaluation.play import Player, play
 from rnd.training.evaluation.summary import summarize
 from rnd.training.networks import build_policy

@@ -9,15 +9,15 @@ from typing import Any
 from tqdm import tqdm
 
 from rnd.environments.multi_agent.specs import printable
+from rnd.environments.probe import probe_environment
 from rnd.training.algorithms.table import algorithm_of
-from rnd.training.buffers import SharedModel
+from rnd.training.collect.buffers import SharedModel
 from rnd.training.evaluation.agents_video import AgentsPainter
 from rnd.training.evaluation.play import Player, play
 from rnd.training.evaluation.route import replay_best_route, route_rows
 from rnd.training.evaluation.summary import summarize
 from rnd.training.evaluation.video import Painter, recording
 from rnd.training.networks import load_networks
-from rnd.training.pool import probe_environment
 from rnd.training.runs.identity import differences, registration_changes, spec_as_trained
 from rnd.training.runs.source import has_policy, load_checkpoint
 from rnd.training.settings import stored_config

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rnd.environments.atari_ids import find_rom
-from rnd.environments.contract import EnvSpec
+from rnd.environments.backends.pool import WorkerPool
+from rnd.environments.contract import EnvSettings, EnvSpec
 from rnd.environments.episodes import Episode
 from rnd.environments.recording import Shot
-from rnd.environments.worker import Worker
 from rnd.networks.trunk import Trunk
 from rnd.training.algorithm import Algorithm
-from rnd.training.buffers import SharedModel
-from rnd.training.pool import WorkerPool
+from rnd.training.collect.buffers import SharedModel
+from rnd.training.collect.runner import ParallelEnvironmentRunner
 from rnd.util.child import Children
 from rnd.util.config.schema import Config
 from rnd.util.devices import Device
@@ -70,17 +70,14 @@ def play(
     steps, stop = [0] * envs, StopFlag()
     slots = [SharedArrays(player.algorithm.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
-        video, processes, kind = record is not None, min(processes, envs), player.algorithm.worker
+        settings, video = config.section(EnvSettings), record is not None
         pool = WorkerPool(
-            children, config, range(envs), processes, slots, stop, video, video and spec.renders, kind
+            children, settings, range(envs), min(processes, envs), slots, stop, video, video and spec.renders
         )
         actor = player.algorithm.actor(
             player.policy, slots, player.device, config, range(envs), evaluating=True
         )
-        runner = player.algorithm.runner(
-            player.algorithm, config, spec, pool, actor, slots, player.model, stop
-        )
-        pool.replies()
+        runner = ParallelEnvironmentRunner(config, spec, pool, actor, slots, player.model, stop)
         runner.refresh_weights()
         runner.reset("episodes")
         for number in itertools.count():
@@ -90,9 +87,9 @@ def play(
                     played[env].append(episode)
                     steps[env] += episode["length"]
             if record:
-                record(pool.call(Worker.take_shots)[0])
+                record(pool.take_shots())
             on_progress(sum(map(len, played)) - before)
             if len(done := [env for env in range(envs) if has_its_share(env)]) == envs:
                 break
-            pool.call(Worker.retire, done)
+            pool.retire(done)
     return [episode for round_ in itertools.zip_longest(*played) for episode in round_ if episode]

@@ -5,15 +5,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from rnd.environments.contract import EnvSettings
-from rnd.environments.restoring import Action
-from rnd.environments.route_player import RoutePlayer
+from rnd.environments.contract import Choice, EnvSettings
+from rnd.environments.probe import Probe, probe_environment, start_probes
 from rnd.training.evaluation.video import Painter, recording
-from rnd.training.pool import probe_environment
 from rnd.training.runs.identity import spec_as_trained
-from rnd.training.search.novelty import Novelty
-from rnd.training.search.route_files import replay, route_settings
+from rnd.training.search.playback import film, route_settings
+from rnd.training.search.route_files import replay
 from rnd.training.search.routes import ShortestRoutes, describe_route
+from rnd.training.search.search import load_bonus, search_bonus
 from rnd.training.settings import stored_config
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.child import Children
@@ -61,20 +60,22 @@ def replay_best_route(checkpoint: Checkpoint, video: Video | None, settings: Lay
 
 
 def _film(
-    actions: Sequence[Action], video: Video, config: Config, played_as: EnvSettings, checkpoint: Checkpoint
+    actions: Sequence[Choice], video: Video, config: Config, played_as: EnvSettings, checkpoint: Checkpoint
 ) -> None:
     spec = spec_as_trained(checkpoint, config, probe_environment(config)[0])
-    if novelty := None if config.bonus == "none" else Novelty(config, spec):
-        novelty.load_state_dict(checkpoint["state"]["learner"])
+    if bonus := search_bonus(config, spec):
+        load_bonus(bonus, checkpoint["state"])
     with (
-        recording(video, Painter(novelty.bonus if novelty else None)) as record,
+        recording(video, Painter(bonus)) as record,
         Children(config.in_process, config.hang_seconds) as children,
         tqdm(desc="recording", total=len(actions), unit=" steps", leave=False, disable=None) as bar,
     ):
-        player = children.start("route player", RoutePlayer, played_as)
-        player.reply()
+        player, before = start_probes(children, played_as, renders=spec.renders, name="route player"), None
         for first in range(0, len(actions), _SHOTS_AT_ONCE):
-            shots = player.call(RoutePlayer.film, actions[first : first + _SHOTS_AT_ONCE], spec.renders)
+            (shots,) = player.call(
+                Probe.apply, film, played_as, before, actions[first : first + _SHOTS_AT_ONCE]
+            )
+            before = shots[-1]["frame"]
             record(shots)
             bar.update(len(shots))
 

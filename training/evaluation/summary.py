@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import Any
 
-from rnd.environments.episodes import info_means, scores_by_agent
+from rnd.environments.episodes import areas_of, info_means, scores_by_agent
 
 
 def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -18,8 +18,7 @@ def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
     if set(scores) <= {0, 1}:
         summary["success_interval"] = wilson_interval(fmean(scores), len(scores))
-    if "rooms" in episodes[0]:
-        summary["rooms"] = [episode["rooms"] for episode in episodes]
+    summary |= {name: [episode[name] for episode in episodes] for name in areas_of(episodes[0])}
     if by_agent := scores_by_agent(episodes):
         summary["agents"] = {
             name: {"mean": fmean(own), "interval": confidence_interval(own), "scores": own}

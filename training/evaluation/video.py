@@ -1,4 +1,4 @@
-"""An episode as a video: the screen, and under it the score, the room and the bonus as a moving trace."""
+"""An episode as a video: the screen, and under it the score, the area and the bonus as a moving trace."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -50,8 +50,7 @@ class Painter:
 
         draw, top, right = ImageDraw.Draw(picture), height + MARGIN, picture.width - MARGIN
         draw.text((MARGIN, top), f"score {round(self._score, 3):,.9g}", TEXT, self._font)
-        if shot["room"] is not None:
-            draw.text((picture.width // 2, top), f"room {shot['room']}", TEXT, self._font, "ma")
+        draw.text((picture.width // 2, top), shot["area"], TEXT, self._font, "ma")
         draw.text((right, top), f"step {self._steps:,}", FAINT, self._font, "ra")
         self._draw_details(draw, shot, top + LINE, right)
         return picture

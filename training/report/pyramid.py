@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import EngFormatter
 
-from rnd.environments.montezuma import FIRST_ROOM, ROOMS, SCREEN
+from rnd.environments.montezuma import CELL, FIRST_ROOM, ROOMS, SCREEN
 from rnd.training.report.groups import Group
 from rnd.training.report.style import Drawing, as_text
-from rnd.training.runs.room_map import CELL
 
 _TOP, _BOTTOM = 46, 198  # the rows of the screen that show the room
 _WIDTH, _HEIGHT, _GAP = SCREEN[1], _BOTTOM - _TOP, 4

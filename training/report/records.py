@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from rnd.training.runs import room_map
 from rnd.training.runs.identity import differences
 from rnd.training.settings import read_config, stored_config, written_config
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
@@ -19,7 +18,7 @@ from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.jsonl import Line, read_lines
 from rnd.util.metrics import evaluation_scalars
-from rnd.util.run_folder import CONFIG, EVALUATIONS, METRICS, is_run_folder
+from rnd.util.run_folder import CONFIG, EVALUATIONS, MAP, METRICS, is_run_folder
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly
 
@@ -129,7 +128,7 @@ def _read_run(folder: Path) -> RunRecord:
     evaluations: dict[str, np.ndarray] = {}
     if (folder / EVALUATIONS).exists():
         evaluations = _columns(folder / EVALUATIONS, lambda line: line | dict(evaluation_scalars(line)[1]))[0]
-    rooms = _read_map(folder / room_map.FILE)
+    rooms = _read_map(folder / MAP)
     origin = saved.get("origin") or {}
     return RunRecord(folder, config, metrics, evaluations, rooms, saved.get("registration"), origin, caveats)
 

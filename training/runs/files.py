@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnd.environments.contract import EnvSpec
-from rnd.training.runs import room_map
+from rnd.training.positions import PositionMap
 from rnd.training.runs.identity import environment_signature, library_versions
 from rnd.training.runs.progress import Progress
-from rnd.training.runs.room_map import RoomMap
 from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
 from rnd.util.config.schema import Config
@@ -18,6 +17,7 @@ from rnd.util.errors import BadInput
 from rnd.util.files import set_aside, write_atomically
 from rnd.util.metrics import Logs
 from rnd.util.placement import Placement
+from rnd.util.run_folder import MAP
 from rnd.version import __version__
 
 
@@ -50,7 +50,7 @@ class RunFiles:
         self._best = self._read_best()
         start = saved or {"logs": {}, "progress": dataclasses.asdict(Progress())}
         self.logs = Logs(folder, start["logs"], start["progress"])
-        self.map = RoomMap(saved and saved.get("map")) if spec.has_positions else None
+        self.map = PositionMap(spec.map_shape, saved and saved["map"]) if spec.map_shape else None
         self._write_map()
 
     def checkpoint(self, progress: Progress, state: dict[str, Any]) -> Checkpoint:
@@ -92,7 +92,7 @@ class RunFiles:
 
     def _write_map(self) -> None:
         if self.map:
-            write_atomically(self._folder / room_map.FILE, self.map.encode())
+            write_atomically(self._folder / MAP, self.map.encode())
 
     def _read_best(self) -> _Merit | None:
         if not (path := self._checkpoints.best).exists():

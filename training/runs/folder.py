@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 from rnd.environments.contract import EnvSpec
 from rnd.training.algorithms.table import algorithm_of
-from rnd.training.demonstrations import demonstrate, kept_route, read_route
-from rnd.training.runs import room_map
 from rnd.training.runs.identity import (
     default_folder,
     differences,
@@ -26,6 +24,7 @@ from rnd.training.runs.save_path import claim_save_path, load_copy
 from rnd.training.runs.source import Source
 from rnd.training.runs.start import Found, Start, choose_start, owns_copy, update_of
 from rnd.training.settings import stored_config, written_config
+from rnd.training.starts.demonstrations import demonstrate, kept_route, read_route
 from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.files import as_text
@@ -33,7 +32,7 @@ from rnd.util.config.schema import Config
 from rnd.util.console import note
 from rnd.util.errors import BadInput
 from rnd.util.files import locked, set_aside, write_atomically
-from rnd.util.run_folder import CONFIG, EVALUATIONS, LOCK, RECORDS, is_run_folder
+from rnd.util.run_folder import CONFIG, EVALUATIONS, LOCK, MAP, RECORDS, is_run_folder
 
 
 class _Plan(NamedTuple):
@@ -204,7 +203,7 @@ def _note_what_moved(start: Checkpoint, config: Config) -> None:
 
 def _foreign_files(folder: Path) -> list[Path]:
     """The user's own files that a run would write over."""
-    names = () if is_run_folder(folder) else (CONFIG, *RECORDS, EVALUATIONS, room_map.FILE)
+    names = () if is_run_folder(folder) else (CONFIG, *RECORDS, EVALUATIONS, MAP)
     return list(filter(_has_content, (folder / name for name in names)))
 
 

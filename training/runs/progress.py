@@ -7,6 +7,7 @@ from typing import Any
 from rnd.environments.episodes import (
     MAX_INFO_KEYS,
     SUCCESS,
+    areas_of,
     info_means,
     scores_by_agent,
     warn_of_too_many_keys,
@@ -24,7 +25,7 @@ class Progress:
     elapsed_seconds: float = 0.0
     episodes: int = 0
     recent: list[dict[str, Any]] = field(default_factory=list)
-    rooms: list[int] = field(default_factory=list)  # in the order in which they were found
+    areas: dict[str, list[int]] = field(default_factory=dict)  # those of all episodes, as in `areas_of`
     info_keys: list[str] = field(default_factory=list)  # those whose means are logged
 
     @property
@@ -37,9 +38,8 @@ class Progress:
         self.elapsed_seconds += seconds
         self.episodes += len(episodes)
         self.recent = (self.recent + episodes)[-RECENT_EPISODES:]
-        self.rooms = list(
-            dict.fromkeys(self.rooms + [r for episode in episodes for r in episode.get("rooms", ())])
-        )
+        for name, entered in (pair for episode in episodes for pair in areas_of(episode).items()):
+            self.areas[name] = list(dict.fromkeys(self.areas.get(name, []) + entered))
         keys = dict.fromkeys(
             self.info_keys + [key for episode in episodes for key in episode.get("info", ())]
         )
@@ -55,9 +55,9 @@ class Progress:
         metrics |= {
             f"episode/scores/{name}": fmean(own) for name, own in scores_by_agent(self.recent).items()
         }
-        if self.rooms:
-            metrics["episode/rooms"] = fmean(len(episode["rooms"]) for episode in self.recent)
-            metrics["episode/rooms_found"] = len(self.rooms)
+        for name, found in self.areas.items():
+            metrics[f"episode/{name}"] = fmean(len(episode[name]) for episode in self.recent)
+            metrics[f"episode/{name}_found"] = len(found)
         return metrics | {
             f"info/{key}": mean for key, mean in info_means(self.recent, self.info_keys).items()
         }
@@ -66,4 +66,4 @@ class Progress:
         score = "no episode yet" if self.score is None else f"score {self.score:,.5g}"
         if SUCCESS in self.info_keys:
             score += f", success {info_means(self.recent, [SUCCESS])[SUCCESS]:.0%}"
-        return f"{score}, rooms {len(self.rooms)}" if self.rooms else score
+        return ", ".join([score, *(f"{name} {len(found)}" for name, found in self.areas.items())])

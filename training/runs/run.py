@@ -4,22 +4,20 @@ Under torchrun every rank has one and makes the same calls, and the leading rank
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from rnd.agents.train_state import Schedule
 from rnd.environments.contract import EnvSpec
-from rnd.environments.episodes import RESTARTED
 from rnd.training.algorithm import Algorithm
-from rnd.training.demonstrations import Demonstration, announce, demonstrate, kept_route, read_route
+from rnd.training.collect.log import EpisodeLog
 from rnd.training.runs.display import Display
 from rnd.training.runs.files import RunFiles, load_newest
 from rnd.training.runs.init_from import load_initial_weights
 from rnd.training.runs.progress import Progress
-from rnd.training.runs.room_map import Tally
+from rnd.training.starts.demonstrations import Demonstration, announce, demonstrate, kept_route, read_route
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.schema import Config
 from rnd.util.console import say
@@ -30,35 +28,6 @@ from rnd.util.signals import StopFlag
 
 # Gives a loop's state, and may write more to the path, if any. All ranks call it; the leader's result counts.
 GetState = Callable[[Path | None], dict[str, Any]]
-
-
-class EpisodeLog(NamedTuple):
-    """What happened in some environments during one update. `agent_steps` count from its start."""
-
-    episodes: list[dict[str, Any]]
-    rooms: list[Tally]
-    seconds: dict[str, float]  # by phase
-
-    @classmethod
-    def join(cls, parts: Sequence["EpisodeLog"]) -> "EpisodeLog":
-        """Of runners that ran side by side."""
-        episodes = [episode for part in parts for episode in part.episodes]
-        episodes.sort(key=lambda episode: (episode["agent_steps"], episode["env"]))
-        seconds = (
-            {phase: fmean(part.seconds[phase] for part in parts) for phase in parts[0].seconds}
-            if parts
-            else {}
-        )
-        return cls(episodes, [tally for part in parts for tally in part.rooms], seconds)
-
-    def as_builtins(self) -> tuple:
-        """For a process with a user's environment, where our packages may have lost their names."""
-        return self.episodes, [tuple(tally) for tally in self.rooms], self.seconds
-
-    @classmethod
-    def from_builtins(cls, fields: tuple) -> "EpisodeLog":
-        episodes, rooms, seconds = fields
-        return cls(episodes, [Tally(*tally) for tally in rooms], seconds)
 
 
 class Run:
@@ -143,18 +112,17 @@ class Run:
         `status` is shown in place of the episodes' score.
         """
         log = EpisodeLog.join(self.ranks.gather(log))
-        if successes := [episode[RESTARTED] for episode in log.episodes if RESTARTED in episode]:
-            metrics = metrics | {"demonstration/success": fmean(successes)}  # they count in nothing else
-            log = log._replace(episodes=[episode for episode in log.episodes if RESTARTED not in episode])
         progress, before, now = self.progress, self.progress.agent_steps, time.monotonic()
         seconds, self._recorded_at = now - self._recorded_at, now
-        episodes = [episode | {"agent_steps": before + episode["agent_steps"]} for episode in log.episodes]
+        episodes = [
+            episode | {"agent_steps": before + episode["agent_steps"]} for episode in log.scored_episodes()
+        ]
         progress.add_update(steps, seconds, episodes)
         self.status = status or progress.status()
         if self._files is None:
             return
         if self._files.map:
-            self._files.map.add(log.rooms, before)
+            self._files.map.add(log.visits, before)
         counts = {
             "update": progress.update,
             "agent_steps": progress.agent_steps,
@@ -166,7 +134,9 @@ class Run:
             "time/steps_per_second": steps / seconds,
         }
         self._saving_seconds = 0.0
-        self._files.logs.write(counts | progress.episode_metrics() | metrics | times, episodes)
+        self._files.logs.write(
+            counts | progress.episode_metrics() | metrics | log.mean_measures() | times, episodes
+        )
         self._display.advance(steps, self.status)
 
     def freeze(self, state: GetState, bulk: Path | None = None) -> Checkpoint | None:

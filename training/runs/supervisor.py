@@ -6,11 +6,11 @@ from pathlib import Path
 
 from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import EnvSpec
+from rnd.environments.probe import probe_environment
 from rnd.training.algorithms.table import ALGORITHMS, algorithm_of
 from rnd.training.extension_checks import check_extensions
 from rnd.training.idle_settings import remark_on_idle_settings, suggest_a_preset
 from rnd.training.networks import load_networks
-from rnd.training.pool import probe_environment
 from rnd.training.ram import device_bytes
 from rnd.training.runs.agreement import agree_on_settings, check_machines, check_shares
 from rnd.training.runs.folder import open_folder

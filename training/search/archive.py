@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from rnd.environments.contract import PART_DTYPES, Frame, Shapes
-from rnd.environments.particles import State
-from rnd.training.search.features import SLOTS, Description
+from rnd.environments.frames import Frame, Shapes, pack_frame, unpack_frame
+from rnd.training.search.cells import BUCKETS, Description
+from rnd.training.search.particles import State
 from rnd.training.search.routes import Route, pack_routes, unpack_routes
 
 _FEATURES_PER_STATE = 8  # its rarest, when it is admitted
@@ -20,7 +20,7 @@ _COLUMNS = np.dtype(
         ("features", "i4", _FEATURES_PER_STATE),
         ("length", "i4"),
         ("score", "f8"),
-        ("gain", "f8"),
+        ("positive_return", "f8"),
         ("tries", "i4"),
     ]
 )
@@ -33,7 +33,7 @@ _KEPT_IN_EVICTION = 7 / 8
 
 class _Entry(NamedTuple):
     frame: bytes  # compressed
-    snapshot: bytes
+    emulator: bytes
     route: Route
 
 
@@ -45,46 +45,42 @@ class Archive:
         self._table = np.zeros(capacity, _COLUMNS)
         self._entries: list[_Entry] = []
         self._rows: dict[int, int] = {}  # by cell
-        # By slot: the particles that saw a feature or began in a scene, and the shortest route to a feature.
-        self._counts, self._shortest = np.zeros(SLOTS, np.int32), np.zeros(SLOTS, np.int32)
+        # By bucket: the particles that saw a feature or began in a scene, and a feature's shortest route.
+        self._counts, self._shortest = np.zeros(BUCKETS, np.int32), np.zeros(BUCKETS, np.int32)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def at(self, row: int) -> tuple[State, Route]:
-        length, score, gain = self._table[["length", "score", "gain"]][row].item()
-        _, snapshot, route = self._entries[row]
-        return State(self.frame(row), snapshot, length, score, gain), route
+        length, score, positive_return = self._table[["length", "score", "positive_return"]][row].item()
+        _, emulator, route = self._entries[row]
+        return State(self.frame(row), emulator, length, score, positive_return), route
 
     def frame(self, row: int) -> Frame:
-        content, frame, offset = zlib.decompress(self._entries[row].frame), {}, 0
-        for name, shape in self._shapes.items():
-            frame[name] = np.ndarray(shape, PART_DTYPES[name], content, offset)
-            offset += frame[name].nbytes
-        return frame
+        return unpack_frame(zlib.decompress(self._entries[row].frame), self._shapes)
 
-    def gains(self) -> np.ndarray:
-        return self._table["gain"][: len(self)]
+    def positive_returns(self) -> np.ndarray:
+        return self._table["positive_return"][: len(self)]
 
     def weights(self) -> np.ndarray:
         """How promising each state is, [states]. It falls with each of these:
 
         - the particles that have seen its rarest feature, and those that began at the state itself;
-        - the higher gains that are known. They come first, and once they are explored the search goes back
-          to lower ones, which is how it leaves a dead end;
-        - the particles that began in its scene, at any gain. A room that pays several times would
-          otherwise be explored to the end at each gain;
+        - the higher positive returns that are known. They come first, and once they are explored the search
+          goes back to lower ones, which is how it leaves a dead end;
+        - the particles that began in its scene, at any return. A scene that pays several times would
+          otherwise be explored to the end at each return;
         - its detour: how much sooner other routes had its features. The median is taken, since a rare pose
           may be first seen late, and an enemy's place long before the player arrives.
         """
         table = self._table[: len(self)]
         soonest = np.sort(self._shortest[table["features"]], axis=1)[:, _FEATURES_PER_STATE // 2] - 1
         detours = np.minimum(table["length"] - soonest, _LONGEST_DETOUR)
-        gains, levels = np.unique(table["gain"], return_inverse=True)
+        positive_returns, levels = np.unique(table["positive_return"], return_inverse=True)
         return 1 / (
             (self._counts[self._rarest_features()] + float(_PRIOR_COUNT))
             * (1 + table["tries"])
-            * (len(gains) - levels)
+            * (len(positive_returns) - levels)
             * (self._counts[table["scene"]] + _PRIOR_SCENE_COUNT)
             * (1 + detours / _DETOUR_STEPS)
         )
@@ -93,8 +89,8 @@ class Archive:
         """Record a particle that began at `row`."""
         self._table["tries"][row] += tries
         self._counts[self._table["scene"][row]] += 1
-        slots = np.concatenate([self._table["features"][row], *(each.features for each in seen)])
-        self._counts[slots] += 1  # once, however often it is named
+        buckets = np.concatenate([self._table["features"][row], *(each.features for each in seen)])
+        self._counts[buckets] += 1  # once, however often it is named
 
     def admit(self, state: State, route: Route, description: Description) -> None:
         """Keep it if its cell is new, or if it has a higher score there, or the same by a shorter route."""
@@ -104,8 +100,7 @@ class Archive:
             held = self._table[row]
             if (state.score, -state.length) <= (held["score"], -held["length"]):
                 return
-        content = b"".join(state.frame[name].tobytes() for name in self._shapes)
-        entry = _Entry(zlib.compress(content, 1), state.snapshot, route)
+        entry = _Entry(zlib.compress(pack_frame(state.frame), 1), state.emulator, route)
         if row is None:
             self._make_room()
             row = self._rows[description.cell] = len(self)
@@ -143,16 +138,16 @@ class Archive:
         self._rows = {cell: row for row, cell in enumerate(self._table["cell"][: len(self)].tolist())}
 
     def state_dict(self) -> dict[str, Any]:
-        slots = np.flatnonzero(self._counts | self._shortest)
+        buckets = np.flatnonzero(self._counts | self._shortest)
         return {
             "table": {
                 name: torch.tensor(self._table[name][: len(self)].copy()) for name in _COLUMNS.names or ()
             },
             "frames": _pack_bytes([entry.frame for entry in self._entries]),
-            "snapshots": _pack_bytes([entry.snapshot for entry in self._entries]),
+            "snapshots": _pack_bytes([entry.emulator for entry in self._entries]),
             "routes": pack_routes(entry.route for entry in self._entries),
-            "slots": torch.tensor(
-                np.stack([slots, self._counts[slots], self._shortest[slots]], dtype=np.int32)
+            "buckets": torch.tensor(
+                np.stack([buckets, self._counts[buckets], self._shortest[buckets]], dtype=np.int32)
             ),
         }
 
@@ -164,7 +159,7 @@ class Archive:
         self._table = np.zeros(max(len(self), self._capacity), _COLUMNS)
         for name, column in state["table"].items():
             self._table[name][: len(self)] = column.numpy()
-        slots, self._counts[slots], self._shortest[slots] = state["slots"].numpy()
+        buckets, self._counts[buckets], self._shortest[buckets] = state["buckets"].numpy()
         self._keep_only(self._capacity)  # a branch may have a smaller one
 
 

@@ -7,30 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from rnd.environments.contract import EnvSettings
-from rnd.environments.route_player import RoutePlayer
+from rnd.environments.probe import Probe, start_probes
+from rnd.training.search.playback import play_route
 from rnd.training.search.routes import Finish, describe_route
-from rnd.util.child import ChildGroup, Children
+from rnd.util.child import Children
 from rnd.util.config.schema import Config
 from rnd.util.errors import RunFailed
 from rnd.util.files import write_atomically
-from rnd.util.signals import StopFlag
 
 BEST, SHORTEST = Path("routes/best.json"), Path("routes/shortest.jsonl")
-
-
-def route_settings(config: Config, seed: int) -> EnvSettings:
-    """Those under which a route repeats. `seed` is of the run that began the search: a branch keeps it."""
-    return config.section(EnvSettings, use_sticky_action=False, noop_starts=0, seed=seed)
 
 
 def replay(config: Config, settings: EnvSettings, finishes: Sequence[Finish]) -> list[dict[str, Any]]:
     """The routes as their files have them, played side by side, each in a new process."""
     with Children(config.in_process, config.hang_seconds) as children:
-        members = [children.start("route player", RoutePlayer, settings) for _ in finishes]
-        players = ChildGroup(members, config.env_name, StopFlag(), stoppable=False)
-        players.replies()
-        for player, finish in zip(members, finishes, strict=True):
-            player.request(RoutePlayer.play, finish.route.actions())
+        players = start_probes(children, settings, len(finishes), name="route player")
+        for player, finish in zip(players.members, finishes, strict=True):
+            player.request(Probe.apply, play_route, settings, finish.route.actions())
         return list(map(partial(_checked, config.env_name), finishes, players.replies()))
 
 

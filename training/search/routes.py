@@ -1,4 +1,4 @@
-"""Routes as a tree of shared segments, and the shortest that are known to each score."""
+"""Routes as a tree, in which they share their beginnings, and the shortest that are known to each score."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,28 +6,28 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rnd.environments.restoring import Action
+from rnd.environments.contract import Choice
 
 MOST_ROUTES = 12
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Route:
-    """Actions from the reset. A segment lives only as long as some route that is kept runs through it."""
+    """Actions from the reset. It lives only as long as some route that is kept runs through it."""
 
     parent: "Route | None" = None
-    segment: tuple[Action, ...] = ()
+    tail: tuple[Choice, ...] = ()  # its actions after the parent's
 
-    def actions(self) -> tuple[Action, ...]:
-        segments, route = [self.segment], self
+    def actions(self) -> tuple[Choice, ...]:
+        links, route = [self.tail], self
         while route.parent:
             route = route.parent
-            segments.append(route.segment)
-        return tuple(action for segment in reversed(segments) for action in segment)
+            links.append(route.tail)
+        return tuple(action for link in reversed(links) for action in link)
 
 
 def pack_routes(routes: Iterable[Route]) -> dict[str, Any]:
-    """Tensors with each segment once, after its parent."""
+    """Tensors with each link once, after its parent."""
     numbers: dict[Route | None, int] = {None: -1}
     ends = []
     for route in routes:
@@ -42,8 +42,8 @@ def pack_routes(routes: Iterable[Route]) -> dict[str, Any]:
     links = [link for link in numbers if link]
     return {
         "parents": torch.tensor([numbers[link.parent] for link in links]),
-        "sizes": torch.tensor([len(link.segment) for link in links]),
-        "actions": torch.tensor([action for link in links for action in link.segment]),
+        "sizes": torch.tensor([len(link.tail) for link in links]),
+        "actions": torch.tensor([action for link in links for action in link.tail]),
         "ends": torch.tensor(ends),
     }
 

@@ -1,22 +1,28 @@
-"""A round of the search: choose the winners that particles start from, and take in what they found."""
+"""A round of the search: select the states that particles start from, and take in what they found."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ale_py
 import numpy as np
+import torch
 
-from rnd.environments.contract import EnvSpec, Frame
-from rnd.environments.particles import Flight, Start, State
+from rnd.bonus import RNDBonus
+from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import Frame
+from rnd.training.extensions import build_bonus
 from rnd.training.search.archive import Archive
-from rnd.training.search.features import Describer, Description
-from rnd.training.search.novelty import Novelty
+from rnd.training.search.cells import CellEncoder, Description
+from rnd.training.search.particles import ParticleRollout, Start, State
 from rnd.training.search.routes import Finish, Route, ShortestRoutes, describe_route
+from rnd.util.checkpoints import copy_to_host
 from rnd.util.config.schema import Config
 from rnd.util.console import note
+from rnd.util.errors import BadInput
 from rnd.util.seeds import derive_seed
 
-_PARTICLES_PER_WINNER, _CANDIDATES_PER_WINNER, _WINNERS_PER_REVISIT = 2, 4, 4
+_PARTICLES_EACH, _CANDIDATES_EACH, _ONE_REVISIT_IN = 2, 4, 4  # of the selected states
+_GRADIENT_STEPS, _BATCH_SIZE = 3, 64  # of the bonus, in each round
 _TIE_BREAK = 0.01
 
 
@@ -29,41 +35,44 @@ class Round(NamedTuple):
 
 
 class Search:
-    """It changes only in `absorb`, so it can be saved while particles are in flight."""
+    """It changes only in `absorb`, so it can be saved while particles are under way."""
 
     def __init__(self, config: Config, spec: EnvSpec, first_frame: Frame) -> None:
-        self._config, self._origin = config, State(first_frame, b"", length=0, score=0.0, gain=0.0)
-        self.archive, self._describer = Archive(spec.shapes, config.archive_size), Describer()
-        self.novelty = None if config.bonus == "none" else Novelty(config, spec)
+        self._config, self._origin = config, State(first_frame, b"", length=0, score=0.0, positive_return=0.0)
+        self.archive, self._cell_encoder = Archive(spec.shapes, config.archive_size), CellEncoder()
+        self.bonus = search_bonus(config, spec)
+        if self.bonus:
+            weights = self.bonus.predictor.parameters()
+            self._optimizer = torch.optim.Adam(weights, config.learning_rate, fused=True)
         self.shortest = ShortestRoutes()
         self.rooms: list[int] = []  # for the logs, in the order in which they were found
 
     def choose(self, number: int) -> Round:
         """The starts of round `number`. In the first, all particles begin at the reset."""
         rng = np.random.default_rng(derive_seed(self._config.seed, "winners", number))
-        winners, metrics = self._winners(rng) if len(self.archive) else ([0], {})
-        rows = [winners[index % len(winners)] for index in range(self._config.num_workers)]
+        selected, metrics = self._select(rng) if len(self.archive) else ([0], {})
+        rows = [selected[index % len(selected)] for index in range(self._config.num_workers)]
         starts, routes = [], []
         for row in rows:
             state, route = self.archive.at(row) if len(self.archive) else (self._origin, Route())
-            actions = route.segment[-1:] if state.snapshot else route.actions()
-            starts.append(Start(int(rng.integers(2**63)), tuple(state), actions))
+            actions = route.tail[-1:] if state.emulator else route.actions()
+            starts.append(Start(int(rng.integers(2**63)), state, actions))
             routes.append(route)
         return Round(number, rows, starts, routes, metrics)
 
-    def _winners(self, rng: np.random.Generator) -> tuple[list[int], dict[str, float]]:
-        """Their rows, and metrics. A share of them is of lower gains, which are drawn evenly.
+    def _select(self, rng: np.random.Generator) -> tuple[list[int], dict[str, float]]:
+        """The selected rows, and metrics. A share is of lower positive returns, which are drawn evenly.
 
         By weight alone, a door that was passed by would wait until all behind the other one is explored.
         """
-        count, gains = -(-self._config.num_workers // _PARTICLES_PER_WINNER), self.archive.gains()
-        weights = self.archive.weights() * (1 + _TIE_BREAK * rng.random(len(gains)))
-        lower = np.unique(gains)[:-1]
-        revisited = rng.choice(lower, count // _WINNERS_PER_REVISIT) if len(lower) else lower
-        winners, bonuses = self._pick(np.arange(len(gains)), weights, count - len(revisited), rng)
-        for gain in revisited:
-            winners += self._pick(np.flatnonzero(gains == gain), weights, 1, rng)[0]
-        return winners, {"bonus/raw": float(bonuses.mean())} if self.novelty else {}
+        count, returns = -(-self._config.num_workers // _PARTICLES_EACH), self.archive.positive_returns()
+        weights = self.archive.weights() * (1 + _TIE_BREAK * rng.random(len(returns)))
+        lower = np.unique(returns)[:-1]
+        revisited = rng.choice(lower, count // _ONE_REVISIT_IN) if len(lower) else lower
+        selected, bonuses = self._pick(np.arange(len(returns)), weights, count - len(revisited), rng)
+        for level in revisited:
+            selected += self._pick(np.flatnonzero(returns == level), weights, 1, rng)[0]
+        return selected, {"bonus/raw": float(bonuses.mean())} if self.bonus else {}
 
     def _pick(
         self, rows: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
@@ -72,53 +81,75 @@ class Search:
 
         It also returns the candidates' bonuses. Without a bonus, random numbers take their place.
         """
-        candidates = rows[_largest(weights[rows], _CANDIDATES_PER_WINNER * count)]
-        if self.novelty:
-            bonuses = self.novelty.score([self.archive.frame(row) for row in candidates])
+        candidates = rows[_largest(weights[rows], _CANDIDATES_EACH * count)]
+        if self.bonus:
+            bonuses = self.bonus(_stack([self.archive.frame(row) for row in candidates])).numpy()
         else:
             bonuses = rng.random(len(candidates))
         return candidates[_largest(bonuses * weights[candidates], count)].tolist(), bonuses
 
-    def absorb(self, played: Round, flights: Sequence[Flight], agent_steps: int) -> dict[str, float]:
-        """Take in a round's flights, which end at `agent_steps`, and return its metrics."""
-        starts = [State(*start.state) for start in played.starts]
-        seen = [[State(*fields) for fields in (*flight.states, *flight.doomed)] for flight in flights]
+    def absorb(
+        self, played: Round, rollouts: Sequence[ParticleRollout], agent_steps: int
+    ) -> dict[str, float]:
+        """Take in a round's rollouts, which end at `agent_steps`, and return its metrics."""
+        starts = [start.state for start in played.starts]
+        seen = [rollout.states + rollout.near_death for rollout in rollouts]
         frames = [state.frame for states in (starts, *seen) for state in states]
         if not len(self.archive):
-            self._describer.calibrate(frames)
-            self.archive.admit(self._origin, Route(), self._describer.describe(self._origin.frame, 0.0))
-        described = [[self._describer.describe(each.frame, each.gain) for each in states] for states in seen]
+            self._cell_encoder.calibrate(frames)
+            self.archive.admit(self._origin, Route(), self._cell_encoder.encode(self._origin.frame, 0.0))
+        described = [
+            [self._cell_encoder.encode(each.frame, each.positive_return) for each in states]
+            for states in seen
+        ]
         # All are counted before any is admitted, which may replace or move the row of a start.
-        for row, flight, descriptions in zip(played.rows, flights, described, strict=True):
-            self.archive.count(row, 1 + flight.deaths_at_start, descriptions)
-        for start, route, flight, descriptions in zip(starts, played.routes, flights, described, strict=True):
-            self._admit(start.length, route, flight, descriptions)
-            for score, actions in flight.finishes:
+        for row, rollout, descriptions in zip(played.rows, rollouts, described, strict=True):
+            self.archive.count(row, 1 + rollout.deaths_at_start, descriptions)
+        for start, route, rollout, descriptions in zip(
+            starts, played.routes, rollouts, described, strict=True
+        ):
+            self._admit(start.length, route, rollout, descriptions)
+            for score, actions in rollout.finishes:
                 length = start.length + len(actions)
                 self.shortest.offer(Finish(score, length, agent_steps, Route(route, actions)))
-            self.rooms = list(dict.fromkeys([*self.rooms, *(room for room, *_ in flight.places)]))
-        metrics = self._metrics(flights) | played.metrics
-        if self.novelty:
+            self.rooms = list(dict.fromkeys([*self.rooms, *(room for room, *_ in rollout.positions)]))
+        metrics = self._metrics(rollouts) | played.metrics
+        if self.bonus:
             rng = np.random.default_rng(derive_seed(self._config.seed, "minibatches", played.number))
-            metrics["loss/predictor"] = self.novelty.learn(frames, self.archive, rng)
+            metrics["loss/predictor"] = self.train_bonus(frames, rng)
         return metrics
 
-    def _admit(self, began: int, route: Route, flight: Flight, descriptions: Sequence[Description]) -> None:
+    def train_bonus(self, frames: Sequence[Frame], rng: np.random.Generator) -> float:
+        """Returns the mean loss. Half of a minibatch is from the archive, or old places would seem new."""
+        assert self.bonus is not None
+        self.bonus.update_statistics(_stack(frames))
+        losses = []
+        for _ in range(_GRADIENT_STEPS):
+            batch = [frames[index] for index in rng.integers(len(frames), size=_BATCH_SIZE // 2)]
+            batch += map(self.archive.frame, rng.integers(len(self.archive), size=_BATCH_SIZE // 2))
+            self._optimizer.zero_grad()
+            (loss := self.bonus.loss(_stack(batch))).backward()
+            self._optimizer.step()
+            losses.append(loss.item())
+        return sum(losses) / len(losses)
+
+    def _admit(
+        self, began: int, route: Route, rollout: ParticleRollout, descriptions: Sequence[Description]
+    ) -> None:
         """The states that the particle survived. Its start was `began` steps along `route`."""
         done = 0
-        for fields, description in zip(flight.states, descriptions, strict=False):
-            state = State(*fields)
-            route = Route(route, tuple(flight.actions[done : state.length - began]))
+        for state, description in zip(rollout.states, descriptions, strict=False):
+            route = Route(route, tuple(rollout.actions[done : state.length - began]))
             done = state.length - began
             self.archive.admit(state, route, description)
 
-    def _metrics(self, flights: Sequence[Flight]) -> dict[str, float]:
+    def _metrics(self, rollouts: Sequence[ParticleRollout]) -> dict[str, float]:
         best = self.shortest.best
         return {
             **({"route/score": best.score, "route/length": best.length} if best else {}),
             **({"search/rooms_found": len(self.rooms)} if self.rooms else {}),
             "search/states": len(self.archive),
-            "search/deaths": sum(flight.deaths for flight in flights) / len(flights),
+            "search/deaths": sum(rollout.deaths for rollout in rollouts) / len(rollouts),
         }
 
     def status(self) -> str:
@@ -127,25 +158,52 @@ class Search:
         return f"{route}, rooms {len(self.rooms)}" if self.rooms else route
 
     def state_dict(self) -> dict[str, Any]:
+        learner = {}
+        if self.bonus:
+            learner = {
+                "bonus": dict(self.bonus.state_dict()),
+                "optimizer": self._optimizer.state_dict()["state"],
+            }
         return {
-            "learner": self.novelty.state_dict() if self.novelty else {},
+            "learner": copy_to_host(learner),
             "routes": self.shortest.state_dict(),
             "archive": self.archive.state_dict(),
-            "describer": self._describer.state_dict(),
+            "cell_encoder": self._cell_encoder.state_dict(),
             "rooms": self.rooms.copy(),
             "ale-py": ale_py.__version__,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        # A snapshot's layout has no version of its own, and another release may misread it in silence.
         is_readable = state["ale-py"] == ale_py.__version__
         if not is_readable and len(state["archive"]["snapshots"]["content"]):
             note(f"the snapshots are of ale-py {state['ale-py']}, so routes are replayed, which is slower")
         self.archive.load_state_dict(state["archive"], with_snapshots=is_readable)
-        self._describer.load_state_dict(state["describer"])
+        self._cell_encoder.load_state_dict(state["cell_encoder"])
         self.shortest, self.rooms = ShortestRoutes.from_state_dict(state["routes"]), state["rooms"]
-        if self.novelty:
-            self.novelty.load_state_dict(state["learner"])
+        if self.bonus:
+            load_bonus(self.bonus, state)
+            moments = {"state": state["learner"]["optimizer"]}  # the learning rate stays that of the settings
+            self._optimizer.load_state_dict(self._optimizer.state_dict() | moments)
+
+
+def search_bonus(config: Config, spec: EnvSpec) -> RNDBonus | None:
+    torch.manual_seed(derive_seed(config.seed, "weights"))
+    bonus = build_bonus(config, spec, num_envs=1)
+    assert isinstance(bonus, RNDBonus | None)
+    return bonus
+
+
+def load_bonus(bonus: RNDBonus, state: dict[str, Any]) -> None:
+    try:
+        bonus.load_state_dict(state["learner"]["bonus"])
+    except RuntimeError as error:
+        raise BadInput(
+            f"the checkpoint does not fit the bonus: {' '.join(str(error).split()):.400}"
+        ) from error
+
+
+def _stack(frames: Sequence[Frame]) -> dict[str, np.ndarray]:
+    return {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

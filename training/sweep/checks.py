@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 
 from rnd.environments.contract import EnvSpec
+from rnd.environments.probe import probe_environment
 from rnd.training.idle_settings import remark_on_idle_settings
-from rnd.training.pool import probe_environment
 from rnd.training.runs.folder import check_folder
 from rnd.training.runs.identity import differences
 from rnd.training.runs.source import resolve

@@ -15,7 +15,8 @@ import torch
 from gymnasium import Space, vector
 
 from rnd.bonus import Bonus
-from rnd.environments.contract import EnvSettings, copy_frame
+from rnd.environments.contract import EnvSettings
+from rnd.environments.frames import copy_frame
 from rnd.environments.gym_env import Codec
 from rnd.rollout import Steps
 from rnd.spec import check_option

@@ -17,7 +17,10 @@ from rnd.util.migration import migrate_settings_file
 
 MAX_FILE_BYTES = 256 * 1024
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_FORM = "each line should read `Key: value`, with a space after the colon and none before the key"
+_FORM = (
+    "write `Key: value`, with a space after the colon and none before the key. A block of options is "
+    "indented with spaces"
+)
 
 
 def read_file(path: Path) -> list[Entry]:

@@ -33,9 +33,8 @@ class Loader(Composer, CSafeLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._root = self._root or parent
-        event: Any = self.peek_event()
-        if isinstance(event, yaml.AliasEvent) and parent is not self._root:  # nested ones multiply
-            raise ComposerError(problem="*aliases work only as whole values", problem_mark=event.start_mark)
+        if self.check_event(yaml.AliasEvent) and parent is not self._root:  # nested ones multiply
+            raise ComposerError(problem="*aliases work only as whole values", problem_mark=parent.start_mark)
         node: Any = super().compose_node(parent, index)
         if isinstance(node, yaml.ScalarNode) and not node.style:
             node.value = _CURLY_QUOTED.sub(r"\1", node.value)  # a word processor's, around all of it

@@ -1,4 +1,4 @@
-"""The search's routes, features, archive and choice of winners, each on its own."""
+"""The search's routes, features, archive and selection of states, each on its own."""
 
 import gc
 import io
@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from rnd.environments.contract import EnvSpec
-from rnd.environments.particles import State
-from rnd.training.search import features
+from rnd.training.search import cells
 from rnd.training.search.archive import Archive
-from rnd.training.search.features import Describer, Description
+from rnd.training.search.cells import CellEncoder, Description
+from rnd.training.search.particles import State
 from rnd.training.search.routes import MOST_ROUTES, Finish, Route, ShortestRoutes, pack_routes, unpack_routes
 from rnd.training.search.search import Search
 from rnd.training.settings import Request
@@ -23,7 +23,7 @@ def through_a_file(state):
 
 
 @pytest.mark.parametrize("actions", [(3, 1, 2), ((0, 5), (1, 2), (4, 4)), ((0.25,), (-1.0,), (0.5,))])
-def test_routes_share_their_segments_in_a_checkpoint_too(actions):
+def test_routes_share_their_beginnings_in_a_checkpoint_too(actions):
     a, b, c = actions
     trunk = Route(Route(), (a, b))
     packed = through_a_file(pack_routes([Route(trunk, (c,)), trunk, Route(trunk, (a, a))]))
@@ -72,22 +72,22 @@ def picture(wall=90, player=None, enemy=None):
 
 
 def test_a_new_combination_of_old_places_is_a_new_cell_with_no_new_feature():
-    describer = Describer()
-    describer.describe(picture(), 0)
-    old = [describer.describe(picture(player=column, enemy=column), 0) for column in (4, 20)]
-    mixed, moved = (describer.describe(picture(player=column, enemy=20), 0) for column in (4, 30))
+    encoder = CellEncoder()
+    encoder.encode(picture(), 0)
+    old = [encoder.encode(picture(player=column, enemy=column), 0) for column in (4, 20)]
+    mixed, moved = (encoder.encode(picture(player=column, enemy=20), 0) for column in (4, 30))
     seen = {slot for each in old for slot in each.features}
     assert len({each.cell for each in (*old, mixed, moved)}) == 4
     assert set(mixed.features) <= seen
     assert len(set(moved.features) - seen) == 2  # the player covers two tiles
 
 
-def test_another_gain_or_another_scene_makes_every_feature_new():
-    describer = Describer()
-    describer.describe(picture(), 0)
-    describer.describe(picture(wall=91), 0)
+def test_another_level_or_another_scene_makes_every_feature_new():
+    encoder = CellEncoder()
+    encoder.encode(picture(), 0)
+    encoder.encode(picture(wall=91), 0)
     first, richer, elsewhere = (
-        describer.describe(picture(wall, player=4), gain) for wall, gain in ((90, 0), (90, 100), (91, 0))
+        encoder.encode(picture(wall, player=4), level) for wall, level in ((90, 0), (90, 100), (91, 0))
     )
     assert first.scene == richer.scene != elsewhere.scene
     assert len({first.cell, richer.cell, elsewhere.cell}) == 3
@@ -95,27 +95,27 @@ def test_another_gain_or_another_scene_makes_every_feature_new():
 
 
 def test_the_scene_that_was_not_seen_for_longest_is_forgotten(monkeypatch):
-    monkeypatch.setattr(features, "MOST_SCENES", 2)
-    describer = Describer()
-    a, b, _, _, a_again, b_again = (describer.describe(picture(wall), 0).scene for wall in (1, 2, 1, 3, 1, 2))
+    monkeypatch.setattr(cells, "MOST_SCENES", 2)
+    encoder = CellEncoder()
+    a, b, _, _, a_again, b_again = (encoder.encode(picture(wall), 0).scene for wall in (1, 2, 1, 3, 1, 2))
     assert (a_again == a, b_again == b) == (True, False)
-    assert len(describer.state_dict()["scenes"]) == 2
+    assert len(encoder.state_dict()["scenes"]) == 2
 
 
 def test_a_vectors_bins_follow_its_first_spread_and_whole_numbers_keep_their_own():
-    describer = Describer()
-    describer.calibrate([{"vector": np.float32(row)} for row in ([-0.002, 0, 0], [0.002, 40, 0])])
+    encoder = CellEncoder()
+    encoder.calibrate([{"vector": np.float32(row)} for row in ([-0.002, 0, 0], [0.002, 40, 0])])
 
     def cell(*numbers):
-        return describer.describe({"vector": np.float32(numbers)}, 0).cell
+        return encoder.encode({"vector": np.float32(numbers)}, 0).cell
 
     assert cell(0, 7, 0) == cell(0.0004, 7, 0.02)
     assert len({cell(0, 7, 0), cell(0.0006, 7, 0), cell(0, 8, 0), cell(0, 7, 0.04)}) == 4
 
 
-def admit(archive, cell, feature=None, length=10, score=0.0, gain=0.0, scene=0):
+def admit(archive, cell, feature=None, length=10, score=0.0, level=0.0, scene=0):
     """The state's frame shows its cell, and its snapshot its length."""
-    state = State({"vector": np.float32([cell])}, bytes([length % 256]), length, score, gain)
+    state = State({"vector": np.float32([cell])}, bytes([length % 256]), length, score, level)
     description = Description(cell, scene, np.array([100 + (cell if feature is None else feature)]))
     archive.admit(state, Route(Route(), (cell,) * length), description)
     return description
@@ -130,20 +130,20 @@ def test_a_cell_keeps_the_higher_score_and_then_the_shorter_route():
     for score, length in [(-5, 20), (-5, 30), (-5, 15), (-4, 40), (-6, 1)]:
         admit(archive, 1, length=length, score=score)
         state, route = archive.at(0)
-        assert (len(archive), state.snapshot[0], len(route.actions())) == (1, state.length, state.length)
+        assert (len(archive), state.emulator[0], len(route.actions())) == (1, state.length, state.length)
         held.append((state.score, state.length))
     assert held == [(-5, 20), (-5, 20), (-5, 15), (-4, 40), (-4, 40)]
 
 
 def test_weights_by_hand():
     archive = Archive({"vector": (1,)}, 16)
-    admit(archive, 0, gain=400, scene=1)
-    second = admit(archive, 1, gain=100, scene=2)
-    admit(archive, 2, gain=0, scene=1)
-    admit(archive, 3, feature=0, gain=400, scene=1, length=30)
+    admit(archive, 0, level=400, scene=1)
+    second = admit(archive, 1, level=100, scene=2)
+    admit(archive, 2, level=0, scene=1)
+    admit(archive, 3, feature=0, level=400, scene=1, length=30)
     for _ in range(21):
         archive.count(2, tries=1, seen=[second, second])
-    # (2 + sightings) (1 + tries) (1 + higher gains) (100 + starts in the scene) (1 + detour / 20)
+    # (2 + sightings) (1 + tries) (1 + higher levels) (100 + starts in the scene) (1 + detour / 20)
     assert 1 / archive.weights() == pytest.approx([2 * 121, 23 * 2 * 100, 23 * 22 * 3 * 121, 2 * 121 * 2])
 
 
@@ -158,14 +158,14 @@ def test_a_shortcut_makes_a_place_worth_exploring_again():
     assert archive.weights() / archive.weights()[0] == pytest.approx([1, 1, (8 + 2) / (4 + 2)])
 
 
-def test_a_full_archive_drops_spare_states_before_a_low_gains_only_one():
+def test_a_full_archive_drops_spare_states_before_a_low_levels_only_one():
     def living_routes():
         return sum(type(each) is Route for each in gc.get_objects())
 
     archive, before = Archive({"vector": (1,)}, 16), living_routes()
-    admit(archive, 0, gain=0)
+    admit(archive, 0, level=0)
     for cell in range(1, 100):
-        admit(archive, cell, feature=1 + cell % 3, gain=100, length=10 + cell % 7)
+        admit(archive, cell, feature=1 + cell % 3, level=100, length=10 + cell % 7)
         assert len(archive) <= 16
     assert {0, 99} <= set(cells_of(archive))
     assert all(set(archive.at(row)[1].actions()) == {cell} for row, cell in enumerate(cells_of(archive)))
@@ -175,12 +175,12 @@ def test_a_full_archive_drops_spare_states_before_a_low_gains_only_one():
 def test_a_checkpoint_gives_the_same_archive_or_the_best_of_it():
     archive, same, smaller = (Archive({"vector": (1,)}, size) for size in (32, 32, 16))
     for cell in range(20):
-        admit(archive, cell, gain=cell)
+        admit(archive, cell, level=cell)
         archive.count(cell // 2, tries=0, seen=[])
     same.load_state_dict(through_a_file(archive.state_dict()), with_snapshots=True)
     smaller.load_state_dict(through_a_file(archive.state_dict()), with_snapshots=False)
     assert same.weights().tolist() == archive.weights().tolist()
-    assert (same.at(5)[0].snapshot, smaller.at(5)[0].snapshot) == (b"\n", b"")
+    assert (same.at(5)[0].emulator, smaller.at(5)[0].emulator) == (b"\n", b"")
     assert cells_of(smaller) == sorted(np.argsort(-archive.weights())[:16])
 
 
@@ -191,20 +191,20 @@ def test_the_bonus_picks_the_states_that_it_has_not_seen_and_the_control_does_no
     ).on_preset()
     frames = [{"vector": row} for row in np.eye(8, dtype=np.float32)]
     search, rng = Search(config, EnvSpec({"vector": (8,)}, 2, 1), frames[0]), np.random.default_rng(0)
-    seen = Archive({"vector": (8,)}, 16)
     for cell, frame in enumerate(frames):
-        for archive in (search.archive, seen)[: 1 + (cell < 6)]:
-            archive.admit(State(frame, b"", 1, 0.0, 0.0), Route(), Description(cell, 0, np.array([cell + 1])))
-    for _ in range(40 if search.novelty else 0):
-        search.novelty.learn(frames[:6], seen, rng)
+        for _ in range(40 if search.bonus and cell == 6 else 0):
+            search.train_bonus(frames[:6], rng)
+        search.archive.admit(
+            State(frame, b"", 1, 0.0, 0.0), Route(), Description(cell, 0, np.array([cell + 1]))
+        )
     assert least <= np.mean([row >= 6 for number in range(20) for row in search.choose(number).rows]) <= most
 
 
-def test_a_quarter_of_the_particles_return_to_lower_gains_however_light_those_are():
+def test_a_quarter_of_the_particles_return_to_lower_levels_however_light_those_are():
     config = Request(flags={"algorithm": "search", "bonus": "none"}).on_preset()
     search = Search(config, EnvSpec({"vector": (1,)}, 2, 1), {"vector": np.float32([0])})
     for cell in range(40):
-        admit(search.archive, cell, gain=min(cell, 2))
+        admit(search.archive, cell, level=min(cell, 2))
     for row in (0, 1):
         search.archive.count(row, tries=1000, seen=[])
     rounds = [search.choose(number).rows for number in range(10)]

@@ -43,7 +43,9 @@ def replayed(env, route):
 
 def test_it_leaves_a_dead_end_that_pays_first_and_keeps_a_route_to_each():
     maze = {"side": 6, "bait": True}
-    folder = train(MAZE, env_kwargs=maze, bonus="none", num_workers=2, num_epochs=60)  # one winner a round
+    folder = train(
+        MAZE, env_kwargs=maze, bonus="none", num_workers=2, num_epochs=60
+    )  # one selected state a round
     routes = lines(folder, "routes/shortest.jsonl")
     assert BAIT_PAY in [line.get("route/score") for line in lines(folder)]
     assert [route["score"] for route in routes[-2:]] == [BAIT_PAY, GOAL_PAY]

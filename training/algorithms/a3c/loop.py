@@ -16,13 +16,14 @@ from rnd.training.algorithm import Algorithm
 from rnd.training.algorithms.a3c.shared_parameters import SharedParameters, shared_layout
 from rnd.training.algorithms.a3c.worker import HogwildWorker, build_agent
 from rnd.training.algorithms.actor_critic import A2C
-from rnd.training.buffers import SharedModel
-from rnd.training.env_runner import resume, warm_up
+from rnd.training.collect.buffers import SharedModel
+from rnd.training.collect.log import EpisodeLog
+from rnd.training.collect.runner_group import RunnerGroup
 from rnd.training.evaluation.background import BackgroundEvaluation
 from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights
-from rnd.training.runner_group import RunnerGroup
 from rnd.training.runs.init_from import lacks_statistics
-from rnd.training.runs.run import EpisodeLog, Run
+from rnd.training.runs.run import Run
+from rnd.training.trainer import resume, warm_up
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.child import Children
 from rnd.util.config.schema import Config
@@ -99,7 +100,7 @@ def _update(run: Run, workers: Workers, shared: SharedParameters, merged: TrainS
         name: _summarize(name, [rollout[name] for rollout in rollouts if name in rollout], len(reports))
         for name in rollouts[0]
     }
-    log = EpisodeLog.join([EpisodeLog.from_builtins(log) for _, log in reports])
+    log = EpisodeLog.join([log for _, log in reports])
     run.record(shared.agent_steps - before, metrics | schedule.metrics(), log)
     return True
 

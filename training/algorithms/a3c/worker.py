@@ -13,14 +13,14 @@ from rnd.agents.train_state import Schedule
 from rnd.environments.contract import EnvSpec
 from rnd.execution.hogwild import SharedOptimizer, Statistics, WorkerStatistics, private_state
 from rnd.execution.peers import Peers
-from rnd.training.actor import Actor, LocalActor
 from rnd.training.algorithm import Algorithm
 from rnd.training.algorithms.a3c.shared_parameters import SharedParameters
-from rnd.training.buffers import SharedModel, as_rollout
+from rnd.training.collect.actor import Actor, LocalActor
+from rnd.training.collect.buffers import SharedModel, as_rollout
+from rnd.training.collect.log import EpisodeLog
+from rnd.training.collect.runner_group import RunnerProcess
 from rnd.training.learner import checked_metrics, warm_up_normalizers
 from rnd.training.networks import agent_settings, build_executor, build_policy, initial_networks
-from rnd.training.runner_group import RunnerProcess
-from rnd.training.runs.run import EpisodeLog
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.child import Heartbeat
 from rnd.util.config.schema import Config
@@ -78,7 +78,7 @@ class HogwildWorker(RunnerProcess):
         if config.target_every_steps:
             actor = _WithTarget(actor, build_actor(), shared["target"], config.rollout_steps)
         # A rollout is never abandoned, since the state to save is the one after it.
-        super().__init__(heartbeat, algorithm, config, spec, envs, actor, slot, model, StopFlag())
+        super().__init__(heartbeat, config, spec, envs, actor, slot, model, StopFlag())
 
     def describe_devices(self) -> dict[str, str]:
         return self._devices
@@ -106,10 +106,10 @@ class HogwildWorker(RunnerProcess):
     @explaining_out_of_memory("Lower NumWorkers, or work on the CPU with --optim-device cpu")
     def work(
         self, update: int, steps: range, schedule: Schedule, statistics: Statistics, is_last: bool
-    ) -> tuple[list[dict[str, float]], tuple]:
+    ) -> tuple[list[dict[str, float]], EpisodeLog]:
         """Play and learn until the shared counter has crossed `steps`, or, unless `is_last`, a stop.
 
-        Returns each rollout's metrics, and an EpisodeLog in builtins.
+        Returns each rollout's metrics, and their log.
         """
         self._statistics.load(statistics)
         seed = derive_seed(self._config.seed, f"worker {self._index}", update)
@@ -120,7 +120,7 @@ class HogwildWorker(RunnerProcess):
         ):
             self._optimizer.pull()
             self._actor.load(flatten(weights_of(self._agent.policy)))
-            _, (episodes, rooms, seconds) = self.collect(counted)
+            _, (episodes, visits, seconds) = self.collect(counted)
 
             began = time.perf_counter()
             learned = self._agent.update(self._rollout, schedule, generator)
@@ -131,8 +131,8 @@ class HogwildWorker(RunnerProcess):
             self._shared.count_steps(self._index, self._config.rollout_steps)
             now = self._shared.agent_steps - steps.start
             episodes = [episode | {"agent_steps": now} for episode in episodes]
-            logs.append(EpisodeLog(episodes, [tally._replace(first_step=now) for tally in rooms], {}))
-        return metrics, EpisodeLog.join(logs).as_builtins()
+            logs.append(EpisodeLog(episodes, [tally._replace(first_step=now) for tally in visits], {}))
+        return metrics, EpisodeLog.join(logs)
 
 
 class _WithTarget:

@@ -11,11 +11,11 @@ import torch
 
 from rnd.agents.train_state import Schedule, TrainState
 from rnd.bonus.by_column import score_by_column
-from rnd.environments.multi_agent.slots import SlotView, policy_view
+from rnd.environments.slots import SlotView, policy_view
 from rnd.rollout import Rollout, pack
 from rnd.training.algorithms.actor_critic import OnPolicyAgent
 from rnd.training.algorithms.multi_agent.networks import PerPolicy
-from rnd.training.buffers import as_rollout
+from rnd.training.collect.buffers import as_rollout
 from rnd.training.extensions import build_bonus
 from rnd.training.learner import AgentContext
 

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 from rnd.environments.contract import EnvSpec
-from rnd.environments.multi_agent.slots import joint_layout
-from rnd.environments.multi_agent.worker import MultiAgentWorker
+from rnd.environments.slots import joint_layout
 from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.multi_agent.actor import MultiAgentActor
 from rnd.training.algorithms.multi_agent.agent import IndependentAgents
 from rnd.training.algorithms.multi_agent.networks import per_policy
-from rnd.training.algorithms.multi_agent.playing import MultiAgentActor, MultiAgentRunner
 from rnd.training.ram import TORCH_PROCESS_BYTES
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
@@ -24,8 +23,6 @@ def for_several_agents(single: Algorithm) -> Algorithm:
         single,
         per_policy=per_policy,
         actor=MultiAgentActor,
-        runner=MultiAgentRunner,
-        worker=MultiAgentWorker,
         slot_layout=partial(_slot_layout, single),
         build_agent=partial(IndependentAgents, build_agent),
         ram_estimate=partial(_ram_estimate, single),

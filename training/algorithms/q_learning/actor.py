@@ -5,13 +5,14 @@ from torch import Tensor
 
 from rnd.agents.exploration import ladder
 from rnd.environments.actions import MAX_JOINT_ACTIONS
-from rnd.environments.contract import PART_DTYPES, EnvSpec
+from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import PART_DTYPES
 from rnd.networks.encoders import Encoder
 from rnd.networks.q_network import QNetwork, epsilon_greedy, values_of
 from rnd.networks.trunk import TrunkSettings
-from rnd.training.actor import LocalActor
-from rnd.training.buffers import slot_layout
-from rnd.training.states import States
+from rnd.training.collect.actor import LocalActor
+from rnd.training.collect.buffers import slot_layout
+from rnd.training.collect.states import States
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.shared import Layout
@@ -47,8 +48,6 @@ def layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int) -> 
 
 
 class QActor(LocalActor):
-    carried = (*LocalActor.carried, "previous")
-
     def load(self, weights: Tensor) -> None:
         super().load(weights)
         epsilon, sigma_coeff = self.network.exploration.tolist()

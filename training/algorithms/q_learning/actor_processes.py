@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from rnd.environments.backends.pool import split_evenly
 from rnd.environments.contract import EnvSpec
 from rnd.training.algorithm import Algorithm
-from rnd.training.buffers import SharedModel
-from rnd.training.env_runner import Runner
+from rnd.training.collect.buffers import SharedModel
+from rnd.training.collect.log import EpisodeLog
+from rnd.training.collect.runner import Runner
+from rnd.training.collect.runner_group import RunnerGroup, RunnerProcess
 from rnd.training.networks import build_policy
-from rnd.training.pool import split_evenly
-from rnd.training.runner_group import RunnerGroup, RunnerProcess
 from rnd.training.runs.run import Run
 from rnd.training.trainer import Lockstep
 from rnd.util.child import Heartbeat
@@ -38,7 +39,7 @@ class ActorProcess(RunnerProcess):
         self._device, network = Device(device, config, threads=1), build_policy(algorithm, config, spec)
         self._own = SharedArrays(algorithm.slot_layout(config, spec, network.hidden_state_size, len(envs)))
         actor = algorithm.actor(network, [self._own], self._device, config, envs)
-        super().__init__(heartbeat, algorithm, config, spec, envs, actor, self._own, model, stop)
+        super().__init__(heartbeat, config, spec, envs, actor, self._own, model, stop)
 
     def describe_device(self) -> str:
         return self._device.description
@@ -47,8 +48,8 @@ class ActorProcess(RunnerProcess):
         super().warm_up(steps, number)
         return self._hand_over()
 
-    def play(self, update: int) -> tuple[int, tuple]:
-        _, log = super().play(update)
+    def collect(self, update: int) -> tuple[int, EpisodeLog]:
+        _, log = super().collect(update)
         return self._hand_over(), log
 
     def _hand_over(self) -> int:

@@ -19,7 +19,7 @@ from rnd.rollout import Batch
 from rnd.training.algorithms.replay.geometry import Geometry
 from rnd.training.algorithms.replay.server import ReplayServer
 from rnd.training.algorithms.replay.store import ReplaySettings
-from rnd.training.buffers import as_rollout, as_tensors
+from rnd.training.collect.buffers import as_rollout, as_tensors
 from rnd.training.learner import AgentContext, warm_up_normalizers
 from rnd.training.networks import agent_settings
 from rnd.util.child import Children

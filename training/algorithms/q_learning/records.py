@@ -9,7 +9,6 @@ from rnd.training.algorithms.q_learning import actor
 from rnd.training.algorithms.q_learning.actor_processes import start_actors
 from rnd.training.algorithms.q_learning.agent import ReplayAgent
 from rnd.training.algorithms.replay.geometry import Geometry
-from rnd.training.env_runner import ParallelEnvironmentRunner
 from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
 from rnd.training.trainer import run_rnd_trainer, start_runner
 from rnd.util.config.schema import Config
@@ -62,7 +61,6 @@ def _window_samples(config: Config) -> int:
 DQN = Algorithm(
     build_network=actor.build_network,
     actor=actor.QActor,
-    runner=ParallelEnvironmentRunner,
     slot_layout=actor.layout,
     train=run_rnd_trainer,
     samples_per_step=_window_samples,

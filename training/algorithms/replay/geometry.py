@@ -7,7 +7,8 @@ to bootstrap from. A transition of DQN is the window of length 1.
 
 from dataclasses import dataclass
 
-from rnd.environments.contract import PART_DTYPES, EnvSpec
+from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import PART_DTYPES
 from rnd.util.config.schema import Config
 from rnd.util.shared import Layout, layout_bytes
 

@@ -1,14 +1,14 @@
 """Batched inference on a rollout slot: what every algorithm's actor offers, and what they share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rnd.networks.layers import share_patches
-from rnd.training.states import DeviceStacks, States
+from rnd.training.collect.states import DeviceStacks, States
 from rnd.util.config.schema import Config
 from rnd.util.devices import Device, explaining_out_of_memory
 from rnd.util.shared import SharedArrays
@@ -43,9 +43,6 @@ class LocalActor:
         envs: which of the run's environments the slots hold.
         evaluating: play as `rnd eval` does, without the exploration that only training needs.
     """
-
-    # The arrays whose last row it needs again as the next rollout's first.
-    carried: ClassVar[tuple[str, ...]] = ("hidden_states",)
 
     def __init__(
         self,

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rnd.environments.contract import PART_DTYPES, EnvSpec
+from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import PART_DTYPES
 from rnd.rollout import Rollout, Steps
 from rnd.util.config.schema import Config
 from rnd.util.shared import Layout, SharedArrays
@@ -33,8 +34,8 @@ def slot_layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int
         "terminated": ((steps, envs), "bool"),
         "truncated": ((steps, envs), "bool"),
     }
-    if spec.has_positions:
-        layout["places"] = ((steps, envs, 3), "int16")  # room, row and column after each step
+    if spec.map_shape:
+        layout["positions"] = ((steps, envs, 3), "int16")  # the Position after each step
     for name, shape in spec.shapes.items():
         layout[name] = ((config.frame_stack + steps, envs, *shape), PART_DTYPES[name])
         # The last frame of an episode that the newest step truncated; the actor values it at once.

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rnd.environments.contract import PART_DTYPES
+from rnd.environments.frames import PART_DTYPES
 from rnd.rollout import gather, stack_indices
 from rnd.util.devices import Device
 from rnd.util.shared import SharedArrays

@@ -3,6 +3,7 @@
 A run's checkpoints keep the route, so the search may go on or go away.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +11,12 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from rnd.environments.atari_ids import find_rom
-from rnd.environments.demonstrator import Demonstrator
-from rnd.training.pool import ask_probe
-from rnd.training.search.route_files import BEST, route_settings
+from rnd.environments.probe import ask_probe
+from rnd.environments.starts import MakeStarts
+from rnd.training.search.playback import route_settings
+from rnd.training.search.route_files import BEST
 from rnd.training.search.routes import describe_route
+from rnd.training.starts.along_route import follow_route, mostly_along_route
 from rnd.util.config.schema import Config
 from rnd.util.console import note, say
 from rnd.util.errors import BadInput
@@ -32,7 +35,7 @@ class _RouteFile(BaseModel):
 class Demonstration(NamedTuple):
     route: SavedRoute
     frames: dict[str, np.ndarray]  # each part [steps, *shape], before each action
-    points: list[tuple]  # the fields of each RestartPoint
+    starts: MakeStarts
 
 
 def kept_route(config: Config, state: dict[str, Any] | None) -> SavedRoute | None:
@@ -62,16 +65,16 @@ def read_route(config: Config) -> SavedRoute:
 
 def demonstrate(config: Config, route: SavedRoute) -> Demonstration:
     """Raises BadInput unless the route earns its rewards under these settings."""
-    settings, play = route_settings(config, config.seed), Demonstrator.play
+    settings = route_settings(config, config.seed)
     rewards, frames, points = ask_probe(
-        config, Demonstrator, settings, play, route["actions"], route["reset_seed"]
+        config, settings, follow_route, settings, route["actions"], route["reset_seed"]
     )
     if rewards != route["rewards"]:
         raise BadInput(
             f"the route of Demonstrations {route['source']} scores {_outcome(route['rewards'])} there, and "
             f"{_outcome(rewards)} here. Use the search's FrameSkip, EnvKwargs, EnvWrappers and UseActionMasks"
         )
-    return Demonstration(route, frames, points)
+    return Demonstration(route, frames, partial(mostly_along_route, points, rewards, config.seed))
 
 
 def announce(config: Config, route: SavedRoute) -> None:

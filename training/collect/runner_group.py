@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from rnd.environments.contract import EnvSpec
-from rnd.training.actor import Actor
-from rnd.training.algorithm import Algorithm
-from rnd.training.buffers import SharedModel
-from rnd.training.env_runner import ParallelEnvironmentRunner, join_states
-from rnd.training.pool import WorkerPool
-from rnd.training.runs.run import EpisodeLog
+from rnd.environments.backends.pool import WorkerPool
+from rnd.environments.contract import EnvSettings, EnvSpec
+from rnd.training.collect.actor import Actor
+from rnd.training.collect.buffers import SharedModel
+from rnd.training.collect.log import EpisodeLog
+from rnd.training.collect.runner import ParallelEnvironmentRunner, join_states
 from rnd.util.child import Child, ChildGroup, Children, Heartbeat
 from rnd.util.config.schema import Config
 from rnd.util.shared import SharedArrays
@@ -22,7 +21,6 @@ class RunnerProcess(ParallelEnvironmentRunner):
     def __init__(
         self,
         heartbeat: Heartbeat,
-        algorithm: Algorithm,
         config: Config,
         spec: EnvSpec,
         envs: range,
@@ -32,18 +30,13 @@ class RunnerProcess(ParallelEnvironmentRunner):
         stop: StopFlag,
     ) -> None:
         self._children = Children(in_process=True, hang_seconds=config.hang_seconds, heartbeat=heartbeat)
-        pool = WorkerPool(self._children, config, envs, 1, [slot], stop)
+        pool = WorkerPool(self._children, config.section(EnvSettings), envs, 1, [slot], stop)
         weightless = config.replace(policy_lag=0)  # the group keeps the weights for all, to save them
-        super().__init__(algorithm, weightless, spec, pool, actor, [slot], model, stop)
+        super().__init__(weightless, spec, pool, actor, [slot], model, stop)
 
     def warm_up(self, steps: int, number: int) -> int:
         """Play a warm-up rollout, and return the slot in which the learner finds it."""
         return self.play_randomly(steps, number, lambda _: None)
-
-    def play(self, update: int) -> tuple[int, tuple]:
-        """As `collect`, in builtins."""
-        slot, log = self.collect(update)
-        return slot, log.as_builtins()
 
     def close(self) -> None:
         self._children.close()
@@ -58,7 +51,8 @@ class RunnerGroup(ChildGroup[Process], Generic[Process]):
     def __init__(
         self, members: Sequence[Child[Process]], config: Config, stop: StopFlag, model: SharedModel
     ) -> None:
-        super().__init__(members, config.env_name, stop, stoppable=False)
+        super().__init__(members, config.env_name)
+        self._stoppable = ChildGroup(members, config.env_name, stop)
         self._model, self._lag, self._weights = model, config.policy_lag, model.weights.clone()
         self._envs = config.num_workers
 
@@ -75,9 +69,8 @@ class RunnerGroup(ChildGroup[Process], Generic[Process]):
         return slot
 
     def collect(self, update: int) -> tuple[int, EpisodeLog]:
-        stoppable = ChildGroup(self.members, self.env_name, self._stop, stoppable=True)
-        replies = stoppable.call(RunnerProcess.play, update)
-        return replies[0][0], EpisodeLog.join([EpisodeLog.from_builtins(log) for _, log in replies])
+        slots, logs = zip(*self._stoppable.call(RunnerProcess.collect, update), strict=True)
+        return slots[0], EpisodeLog.join(logs)
 
     def state_dict(self) -> dict[str, Any]:
         return join_states(self.call(RunnerProcess.state_dict)) | {

@@ -1,15 +1,13 @@
-"""The actor and the runner for several agents. Each policy plays its own view of the slots, as if alone."""
+"""The actor for several agents. Each policy plays its own view of the slots, as if alone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from rnd.environments.multi_agent.slots import SlotView, array_name, policy_view
-from rnd.training.actor import LocalActor
+from rnd.environments.slots import SlotView, policy_view
 from rnd.training.algorithms.actor_critic import PolicyActor
 from rnd.training.algorithms.multi_agent.networks import PerPolicy
-from rnd.training.env_runner import ParallelEnvironmentRunner, act_randomly
+from rnd.training.collect.actor import LocalActor
 from rnd.util.config.schema import Config
 from rnd.util.devices import Device
 from rnd.util.shared import SharedArrays
@@ -46,30 +44,3 @@ class MultiAgentActor(LocalActor):
             own_steps, own = steps.repeat(agents), truncated.repeat(agents)
             own[own] = views[slot]["truncated"][own_steps[own], own]
             actor.value_final_frames(slot, own_steps, own)
-
-
-class MultiAgentRunner(ParallelEnvironmentRunner):
-    """It holds all the run's environments. The policies draw from one stream of random numbers, in turn."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._policies = policies = self._spec.policies
-        self._views = [[policy_view(slot, number) for number in range(len(policies))] for slot in self._slots]
-        self._lead_rows = {
-            array_name(number, name): rows
-            for number, policy in enumerate(policies)
-            for name, rows in (self._lead_rows | {"present": 1}).items()
-            if name in self._views[0][number]
-        }
-
-    def _draw_indices(self, slot: int, random: np.random.Generator) -> None:
-        for policy, view in zip(self._policies, self._views[slot], strict=True):
-            view["actions"][:] = random.integers(policy.spec.actions, size=view["actions"].shape)
-
-    def _act_randomly(self, slot: int, steps: np.ndarray, ready: np.ndarray) -> None:
-        for (_, agents, spec), view in zip(self._policies, self._views[slot], strict=True):
-            act_randomly(spec, view, steps.repeat(len(agents)), ready.repeat(len(agents)))
-
-    def _draw(self, slot: int, random: np.random.Generator) -> None:
-        for view in self._views[slot]:
-            view["draws"][:] = random.random(view["draws"].shape, np.float32)

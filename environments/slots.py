@@ -1,12 +1,35 @@
-"""A rollout slot for several agents, and its two views: one policy's, and one agent's.
+"""Reading and writing a rollout slot, in which several agents are more columns.
 
-Each policy has the arrays of an ordinary slot, with an axis for its A agents after that of the environments.
+With several, each policy has the arrays of an ordinary slot, with an axis for its A agents after that of the
+environments. There are two views of it: one policy's, and one agent's.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import PART_DTYPES, Frame
 from rnd.util.shared import Layout, SharedArrays
+
+
+def state_writer(slot: SharedArrays, state: int) -> Callable[[int, Frame, int], None]:
+    """A function that writes a column's frame and age into the rows of `state`."""
+    ages, from_end = slot["ages"][state], state - len(slot["ages"])  # frames begin with rows of history
+    rows = {name: slot[name][from_end] for name in PART_DTYPES if name in slot}
+
+    def write(column: int, frame: Frame, age: int) -> None:
+        ages[column] = age
+        for name, row in rows.items():
+            row[column] = frame.get(name, 0)
+
+    return write
+
+
+def frame_at(slot: SharedArrays, state: int, column: int) -> Frame:
+    return {
+        name: slot[name][state - len(slot["ages"]), column].copy() for name in PART_DTYPES if name in slot
+    }
 
 
 def joint_layout(spec: EnvSpec, layouts: list[Layout]) -> Layout:
@@ -19,12 +42,8 @@ def joint_layout(spec: EnvSpec, layouts: list[Layout]) -> Layout:
     for number, (policy, layout) in enumerate(zip(spec.policies, layouts, strict=True)):
         present: Layout = {"present": ((steps + 1, envs), "bool")}  # the agent acts in this state
         for name, (shape, dtype) in (layout | present).items():
-            joint[array_name(number, name)] = ((*shape[:2], len(policy.agents), *shape[2:]), dtype)
+            joint[f"{number}/{name}"] = ((*shape[:2], len(policy.agents), *shape[2:]), dtype)
     return joint
-
-
-def array_name(policy: int, name: str) -> str:
-    return f"{policy}/{name}"
 
 
 class SlotView(SharedArrays):
@@ -32,6 +51,14 @@ class SlotView(SharedArrays):
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         self._arrays = arrays
+
+
+def policy_views(slot: SharedArrays, spec: EnvSpec) -> list[tuple[SharedArrays, EnvSpec, int]]:
+    """Each policy's view and spec, and the columns that it has for each environment."""
+    views = [
+        (policy_view(slot, number), own.spec, len(own.agents)) for number, own in enumerate(spec.policies)
+    ]
+    return [*views] or [(slot, spec, 1)]
 
 
 def policy_view(slot: SharedArrays, policy: int) -> SlotView:
@@ -55,5 +82,5 @@ def agent_views(slot: SharedArrays, spec: EnvSpec) -> dict[str, SlotView]:
 
 
 def _arrays_of(slot: SharedArrays, policy: int) -> dict[str, np.ndarray]:
-    prefix = array_name(policy, "")
+    prefix = f"{policy}/"
     return {name.removeprefix(prefix): slot[name] for name in slot if name.startswith(prefix)}

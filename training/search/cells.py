@@ -7,7 +7,7 @@
   Iterated Width do (Lipovetzky, Ramirez and Geffner, 2015). So a rare feature tells a new place of the
   player from a new combination of old ones.
 
-Cells and features are told apart by the gain, so that after a reward all places are new again.
+Cells and features are told apart by the positive return, so that after a reward all places are new again.
 """
 
 import hashlib
@@ -18,25 +18,25 @@ import cv2
 import numpy as np
 import torch
 
-from rnd.environments.contract import Frame
+from rnd.environments.frames import Frame
 from rnd.networks.foreground import SCENE_TOLERANCE
 
-SLOTS = 1 << 22  # features are hashed into so many, which bounds the memory of their counts
+BUCKETS = 1 << 22  # features are hashed into so many, which bounds the memory of their counts
 MOST_SCENES = 256
 _SIDE, _TILES, _CELL_SIDE, _CELL_LEVELS = 42, 21, 14, 16
 _CONTRASTS = np.array([-20, -2, 2, 20])  # gray levels, between a tile's five values
 _UNCHANGED = 2  # the middle one of those, which is no feature
 _BINS_PER_DEVIATION, _BINS_OF_A_CONSTANT = 2, 16
-_STRIDES = (40_503, 2_654_435_761)  # odd, so that a vector's features spread over the slots
+_STRIDES = (40_503, 2_654_435_761)  # odd, so that a vector's features spread over the buckets
 
 
 class Description(NamedTuple):
     cell: int
-    scene: int  # a slot
-    features: np.ndarray  # slots, int64
+    scene: int  # a bucket
+    features: np.ndarray  # buckets, int64
 
 
-class Describer:
+class CellEncoder:
     def __init__(self) -> None:
         self._scenes = np.zeros((0, _SIDE, _SIDE), np.uint8)
         self._names: list[int] = []  # of each scene, the count of images at its first
@@ -54,7 +54,7 @@ class Describer:
             is_whole = (vectors == np.rint(vectors)).all(0) & (np.ptp(vectors, axis=0) > 0)
             self._bin_widths = np.where(is_whole, 1, widths)
 
-    def describe(self, frame: Frame, gain: float) -> Description:
+    def encode(self, frame: Frame, positive_return: float) -> Description:
         scene, cell, features = 0, [], [np.array([_UNCHANGED])]  # every observation has that one
         if "image" in frame:
             image = frame["image"]
@@ -66,14 +66,14 @@ class Describer:
             features.append(tiles * (len(_CONTRASTS) + 1) + values.flat[tiles])
             cell.append(_shrink(image, _CELL_SIDE) // (256 // _CELL_LEVELS))
         if "vector" in frame:
-            bins = (np.rint(frame["vector"] / self._bin_widths) % SLOTS).astype(np.int64)
+            bins = (np.rint(frame["vector"] / self._bin_widths) % BUCKETS).astype(np.int64)
             features.append(np.arange(1, len(bins) + 1) * _STRIDES[0] + bins * _STRIDES[1])
             cell.append(bins)
-        context = f"{float(gain)} {scene}".encode()
+        context = f"{float(positive_return)} {scene}".encode()
         return Description(
             _hash(context, *(part.tobytes() for part in cell)),
-            _hash(str(scene).encode()) % SLOTS,
-            (_hash(context) % SLOTS + np.concatenate(features)) % SLOTS,
+            _hash(str(scene).encode()) % BUCKETS,
+            (_hash(context) % BUCKETS + np.concatenate(features)) % BUCKETS,
         )
 
     def _find_scene(self, image: np.ndarray) -> int:

@@ -1,0 +1,63 @@
+"""A child with one environment, for whatever needs no batch: it runs any function on that environment."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rnd.environments.contract import Environment, EnvSettings, EnvSpec
+from rnd.environments.factory import blaming, close_or_warn, make_environment, prepare_process
+from rnd.util.child import ChildGroup, Children, Heartbeat
+from rnd.util.config.schema import Config
+from rnd.util.machine import resident_bytes
+from rnd.util.signals import StopFlag
+
+Result = TypeVar("Result")
+
+
+class Probe:
+    def __init__(self, heartbeat: Heartbeat, settings: EnvSettings, renders: bool) -> None:
+        self._name = f"EnvName {settings.env_name}"
+        with blaming(lambda: self._name):
+            prepare_process(settings)
+            self._env = make_environment(settings, 0, heartbeat, renders=renders)
+
+    def apply(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """`function(env, *arguments)`. Its module must not import torch."""
+        with blaming(lambda: self._name):
+            return function(self._env, *arguments)
+
+    def close(self) -> None:
+        close_or_warn(self._env, self._name)
+
+
+def start_probes(
+    children: Children,
+    settings: EnvSettings,
+    count: int = 1,
+    stop: StopFlag | None = None,
+    renders: bool = False,
+    name: str = "probe",
+) -> ChildGroup[Probe]:
+    """With `stop`, a stop request ends any wait for them."""
+    members = [children.start(f"{name} {number}", Probe, settings, renders) for number in range(count)]
+    probes = ChildGroup(members, settings.env_name, stop)
+    probes.replies()
+    return probes
+
+
+def ask_probe(
+    config: Config, settings: EnvSettings, function: Callable[..., Result], *arguments: Any
+) -> Result:
+    """The result of `function` on a new environment, in a child that lives for nothing else."""
+    with Children(config.in_process, config.hang_seconds) as children:
+        return start_probes(children, settings).call(Probe.apply, function, *arguments)[0]
+
+
+def probe_environment(config: Config) -> tuple[EnvSpec, int]:
+    """Try the environment before anything is allocated for it. Returns its spec, and a worker's bytes."""
+    return ask_probe(config, config.section(EnvSettings), _describe)
+
+
+def _describe(env: Environment) -> tuple[EnvSpec, int]:
+    env.reset(seed=0)
+    env.step(env.any_choice())
+    return env.spec, resident_bytes()

@@ -1,0 +1,1 @@
+"""Playing rollouts: the runner, the actor and the slots. It knows `VectorEnvironment`, and no back end."""

@@ -1,0 +1,160 @@
+"""Episodes that restart along a route, as in the backward algorithm (Salimans and Chen, 2018).
+
+There, one starting point moves back from the route's end. Here all points have their turn from the beginning,
+so every segment between two rewards is learned backward at once. This runs in the workers, without torch.
+"""
+
+import json
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from rnd.environments import generators
+from rnd.environments.contract import Environment, EnvSettings, Step
+from rnd.environments.factory import close_or_warn, make_environment
+from rnd.environments.frames import Frame, copy_frame, unpack_frame
+from rnd.environments.snapshot import NotRestorable, Snapshot
+from rnd.environments.starts import Starts
+from rnd.util.errors import BadInput
+from rnd.util.seeds import derive_seed
+
+SUCCESS = "demonstration/success"
+_ONE_FROM_RESET_IN = 4  # environments. The others restart
+_MOST_POINTS = 512
+_SLACK, _SPARE_STEPS = 1.5, 30  # a segment may take so many times the route's steps, and so many more
+# After a lost life. Trying again puts the samples where the policy fails, and playing on shows it what an
+# episode from the reset comes to: fewer lives, and the places where a new one begins.
+_RETRY_PROBABILITY, _PLAY_ON_PROBABILITY = 0.5, 0.35
+_TRAIL_EVERY_STEPS, _TRAIL_POINTS = 8, 5
+Points = list[tuple[int, Snapshot]]  # each after its step of the route
+
+
+def follow_route(
+    env: Environment, settings: EnvSettings, actions: Sequence[Any], seed: int
+) -> tuple[list[float], Frame, Points]:
+    """The rewards, the frames before the actions, [steps, *shape], and the points to restart from."""
+    frames, rewards, points = [copy_frame(env.reset(seed))], [], []
+    for number, action in enumerate(actions):
+        if not env.allows(action):
+            break
+        if number % math.ceil(len(actions) / _MOST_POINTS) == 0:
+            with suppress(NotRestorable):
+                points.append((number, env.snapshot().as_start(frames[-1])))
+        step = env.step(action)
+        frames.append(copy_frame(step.frame))
+        rewards.append(float(step.reward))
+        if step.terminated or step.truncated:
+            break
+    other = make_environment(settings, 1, env.heartbeat)
+    try:  # as a worker would: in another instance, and more than once
+        other.reset(1)
+        for _, snapshot in points[-1:] * 2:
+            _restore(other, snapshot)
+    finally:
+        close_or_warn(other, f"EnvName {settings.env_name}")
+    return rewards, {name: np.stack([frame[name] for frame in frames])[:-1] for name in frames[0]}, points
+
+
+def mostly_along_route(
+    points: Points, rewards: Sequence[float], seed: int, env: Environment, number: int
+) -> Starts:
+    """With the first three arguments given, it is a MakeStarts."""
+    if points and number % _ONE_FROM_RESET_IN:
+        return RouteStarts(env, points, rewards, derive_seed(seed, "restarts", number))
+    return Starts(env)
+
+
+class RouteStarts(Starts):
+    """Episodes begin at a random point, and end with a life or behind the route.
+
+    Args:
+        rewards: of each step of the route.
+    """
+
+    def __init__(self, env: Environment, points: Points, rewards: Sequence[float], seed: int) -> None:
+        super().__init__(env)
+        self._points, self._random, self.measures = points, np.random.default_rng(seed), {SUCCESS: False}
+        paid = [step for step, reward in enumerate(rewards, start=1) if reward > 0]
+        self._segment_ends, self._ends_unpaid = sorted({*paid, len(rewards)}), rewards[-1] <= 0
+        self._segment_start = self._steps_left = 0  # the first is a step of the route
+        # On an emulator, recent moments of this life: a snapshot's fields, and those two numbers.
+        self._trail: list[tuple[dict[str, Any], int, int]] = []
+        self._last: Step | None = None
+
+    def begin(self, seed: int | None = None) -> Frame:
+        self.measures = {SUCCESS: False}
+        if seed is not None:
+            self.env.reset(seed)  # for its sticky actions
+        elif self._last and self._last.life_lost:
+            draw = self._random.random()
+            if draw < _RETRY_PROBABILITY and self._trail[1:]:
+                # From any point of the trail but the last, where the life may already have been forfeit.
+                self._trail = self._trail[: self._random.integers(1, len(self._trail))]
+                fields, self._segment_start, self._steps_left = self._trail[-1]
+                return _restore(self.env, Snapshot(**fields))
+            if draw > 1 - _PLAY_ON_PROBABILITY and not self._last.terminated:
+                self._trail = []
+                self._begin_segment(
+                    max(end for end in (0, *self._segment_ends) if end <= self._segment_start)
+                )
+                return self._last.frame
+        (step, snapshot), self._trail = self._points[int(self._random.integers(len(self._points)))], []
+        self._begin_segment(step)
+        return _restore(self.env, snapshot)
+
+    def step(self, action: Any) -> Step:
+        self._last = step = self.env.step(action)
+        self._steps_left -= 1
+        if step.reward > 0:
+            self._begin_segment(self._segment_end())
+        if step.reward > 0 or (self._ends_unpaid and step.terminated and not step.life_lost):
+            self.measures = {SUCCESS: True}
+        terminated = step.terminated or step.life_lost
+        if (
+            self._steps_left % _TRAIL_EVERY_STEPS == 0
+            and not terminated
+            and (state := self.env.emulator_state())
+        ):
+            point = (Snapshot(state).as_start(step.frame).fields(), self._segment_start, self._steps_left)
+            self._trail = [*self._trail, point][-_TRAIL_POINTS:]
+        return step._replace(terminated=terminated, truncated=step.truncated or self._steps_left <= 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "random": json.dumps(self._random.bit_generator.state),
+            "segment_start": self._segment_start,
+            "steps_left": self._steps_left,
+            "trail": self._trail,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """In a branch that adds the route, the episode in progress ends with its next step."""
+        if "trail" in state:
+            super().load_state_dict(state)
+            self._segment_start, self._steps_left = state["segment_start"], state["steps_left"]
+            self._trail, self._random.bit_generator.state = state["trail"], json.loads(state["random"])
+
+    def _begin_segment(self, step: int) -> None:
+        self._segment_start = step
+        self._steps_left = int(_SLACK * (self._segment_end() - step)) + _SPARE_STEPS
+
+    def _segment_end(self) -> int:
+        """Past the route's end, a segment has only the spare steps."""
+        following = bisect_right(self._segment_ends, self._segment_start)
+        return self._segment_ends[following] if following < len(self._segment_ends) else self._segment_start
+
+
+def _restore(env: Environment, snapshot: Snapshot) -> Frame:
+    try:
+        with generators.keeping_globals():  # the worker's other environments may draw from them
+            env.restore(snapshot)
+    except NotRestorable as error:
+        raise BadInput(
+            f"its episodes cannot restart along a route, as {error}. Draw all randomness from "
+            "`self.np_random`, from `reset` on"
+        ) from error
+    return unpack_frame(snapshot.frame, env.spec.shapes)
