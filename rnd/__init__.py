@@ -12,7 +12,7 @@ from rnd.version import __version__
 if TYPE_CHECKING:
     from rnd.bonus import Bonus, RNDBonus, Transitions
     from rnd.networks.encoders import Encoder, Preprocessor
-    from rnd.training.evaluation.loaded_policy import LoadedPolicy
+    from rnd.training.loading.loaded_policy import LoadedPolicy
     from rnd.training.wrapper.wrapper import BonusWrapper
 
 __all__ = [
@@ -44,7 +44,7 @@ def load_policy(run_or_checkpoint: str | os.PathLike[str], best: bool = False) -
     Raises:
         ValueError: the checkpoint, its environment, or its bonus or encoder cannot be loaded.
     """
-    from rnd.training.evaluation import loaded_policy
+    from rnd.training.loading import loaded_policy
 
     return loaded_policy.load_policy(Path(run_or_checkpoint).expanduser(), best)
 

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rnd.execution.peers import Peers
 from rnd.padding import NO_PADDING, Padding
+from rnd.peers import Peers
 
 CLIP = 5.0
 EPSILON = 1e-8

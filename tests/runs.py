@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from rnd.training.runs.supervisor import train as supervise
 from rnd.training.settings import Request, read_settings
+from rnd.training.supervisor import train as supervise
 from rnd.util.config.layers import entries_of
 from rnd.util.config.schema import Config
 from rnd.util.signals import StopFlag

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-import rnd
+from rnd.commands import train
 from rnd.training.settings import Request
 from rnd.util import xla
 from rnd.util.config.layers import entries_of
@@ -39,7 +39,7 @@ def forecast(preset: str, **settings: Any) -> str:
     steps = config.last_update(0, 0) * config.steps_per_update
     with tempfile.TemporaryDirectory() as folder:
         brief = {"num_epochs": _TRIAL_UPDATES, "total_steps": None, "num_init_steps": 0, "save_path": None}
-        rnd.train(preset, **settings | brief | {"run_dir": folder})
+        train(preset, **settings | brief | {"run_dir": folder})
         *_, before, _, last = (
             line["time/elapsed_seconds"] for line in read_lines(Path(folder, METRICS)) if line
         )

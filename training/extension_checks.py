@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rnd.agents.hogwild import private_state
 from rnd.bonus import Bonus, Transitions
 from rnd.bonus.base import environment_keys
 from rnd.bonus.intrinsic import raw_rewards
@@ -16,13 +17,12 @@ from rnd.environments.contract import EnvSpec
 from rnd.environments.frames import PART_DTYPES
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
-from rnd.execution.hogwild import private_state
 from rnd.networks.encoders import Encoder, Preprocessor
 from rnd.rollout import Steps
 from rnd.spec import ExtensionError
-from rnd.training.algorithm import Algorithm
+from rnd.training.collect.actor import random_actions
 from rnd.training.extensions import blaming, build_bonus, build_encoder
-from rnd.training.networks import random_actions
+from rnd.training.runs.algorithm import Algorithm
 from rnd.util.checkpoints import copy_to_host, non_finite
 from rnd.util.config.schema import Config
 from rnd.util.console import note, warn
@@ -85,8 +85,11 @@ def _try_encoder(config: Config, spec: EnvSpec) -> None:
         raise ExtensionError(
             "the actor receives its buffers as float32, so their integers must stay below 2^24"
         )
-    if config.normalize_images and not any(isinstance(module, Preprocessor) for module in encoder.modules()):
-        note(f"NormalizeImages has no effect on Encoder {config.encoder}, which has no rnd.Preprocessor")
+    scaled = [
+        name for own in encoder.modules() if isinstance(own, Preprocessor) for name in own.standardizers
+    ]
+    if config.normalize_images and "image" in spec.shapes and "image" not in scaled:
+        note(f"NormalizeImages has no effect on Encoder {config.encoder}: no rnd.Preprocessor applies it")
 
 
 def _try_bonus(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:

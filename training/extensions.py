@@ -36,11 +36,17 @@ ENCODERS: dict[str, type[Encoder]] = {
 }
 
 
+def encoder_class(config: Config) -> Any:
+    with blaming(f"Encoder {config.encoder}"):
+        return ENCODERS.get(config.encoder) or import_user_class(config.encoder, Encoder, "rnd.Encoder")
+
+
 def build_encoder(config: Config, spec: EnvSpec) -> Encoder:
     with blaming(f"Encoder {config.encoder}"):
         seen = public_spec(config, spec, config.num_workers)
-        kind = ENCODERS.get(config.encoder) or import_user_class(config.encoder, Encoder, "rnd.Encoder")
-        encoder = _build(kind, config.encoder in ENCODERS, seen, as_arguments(config.encoder_options))
+        encoder = _build(
+            encoder_class(config), config.encoder in ENCODERS, seen, as_arguments(config.encoder_options)
+        )
         if not isinstance(features := getattr(encoder, "features", None), Integral) or int(features) < 1:
             raise ExtensionError(
                 f"its __init__ must set self.features to a positive int, not {features!r:.60}"

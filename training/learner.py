@@ -5,7 +5,7 @@ When the actor runs on XLA, it lives here too, and the runner calls it through t
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -21,12 +21,10 @@ from rnd.bonus import Bonus
 from rnd.environments.contract import EnvSpec
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
-from rnd.execution.peers import Peers
+from rnd.peers import Peers
 from rnd.rollout import Rollout
-from rnd.training.algorithm import Algorithm
 from rnd.training.collect.buffers import SharedModel
-from rnd.training.networks import build_executor, build_policy, initial_networks
-from rnd.training.starts.demonstrations import Demonstration
+from rnd.training.networks import PolicyKind, build_executor, build_policy, initial_networks
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.child import Child, Heartbeat
 from rnd.util.config.schema import Config
@@ -54,7 +52,6 @@ class AgentContext(NamedTuple):
     executor: Executor
     slots: Sequence[SharedArrays]
     heartbeat: Heartbeat
-    demonstration: Demonstration | None
 
 
 class AgentState(Protocol):
@@ -83,10 +80,10 @@ class Agent(Protocol):
 
     def update(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]: ...
 
-    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
-        """What to checkpoint beside `state`. What is too large for that may go into the file `bulk`."""
+    def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
+        """What to checkpoint beside `state`. A replay buffer is too large for that, and has its file."""
 
-    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None: ...
+    def load_state_dict(self, state: dict[str, Any], replay_file: Path) -> None: ...
 
     def close(self) -> None: ...
 
@@ -95,22 +92,22 @@ class Learner:
     def __init__(
         self,
         heartbeat: Heartbeat,
-        algorithm: Algorithm,
+        kind: PolicyKind,
         config: Config,
         spec: EnvSpec,
         placement: Placement,
         slots: Sequence[SharedArrays],
         model: SharedModel,
         stop: StopFlag,
-        demonstration: Demonstration | None,
+        build_agent: Callable[[AgentContext], Agent],
     ) -> None:
         self._config, self._slots, self._model, self._rank = config, slots, model, placement.rank
         self._device = device = Device(placement.learner, config, placement.learner_threads)
         self._devices = {"learner": device}
         if placement.actor == "xla":
             self._devices["actor"] = device if device.is_xla else Device("xla", config, device.threads)
-            network, uncompiled = build_policy(algorithm, config, spec), config.replace(compile_actor=False)
-            self._actor = algorithm.actor(network, slots, self._devices["actor"], uncompiled, placement.envs)
+            network, uncompiled = build_policy(kind, config, spec), config.replace(compile_actor=False)
+            self._actor = kind.actor(network, slots, self._devices["actor"], uncompiled, placement.envs)
         self._peers = Peers(join_learners(placement.rank, device.torch.type == "cuda", config.hang_seconds))
 
         def sync() -> None:
@@ -119,11 +116,10 @@ class Learner:
             if self._interruptible:
                 stop.check()
 
-        assert algorithm.build_agent is not None
-        executor = build_executor(algorithm, config, spec, device, sync, self._peers)
-        networks = initial_networks(algorithm, config, spec, config.num_workers, device)
-        context = AgentContext(config, spec, *networks, executor, slots, heartbeat, demonstration)
-        self._agent = algorithm.build_agent(context)
+        executor = build_executor(kind, config, spec, device, sync, self._peers)
+        networks = initial_networks(kind, config, spec, config.num_workers, device)
+        context = AgentContext(config, spec, *networks, executor, slots, heartbeat)
+        self._agent = build_agent(context)
         # It costs a copy of the state for each update, and peers would have to agree on it.
         self._interruptible = self._agent.interruptible and device.is_cpu and self._peers.count == 1
         self._publish()
@@ -165,13 +161,13 @@ class Learner:
             metrics |= device.metrics()
         return metrics | schedule.metrics() | {"time/learning_seconds": time.perf_counter() - began}
 
-    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
+    def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
         release_freed_memory()
-        return copy_to_host(self._agent.state.state_dict()) | self._agent.state_dict(bulk)
+        return copy_to_host(self._agent.state.state_dict()) | self._agent.state_dict(replay_file)
 
-    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
+    def load_state_dict(self, state: dict[str, Any], replay_file: Path) -> None:
         self._agent.state.load_state_dict(state)
-        self._agent.load_state_dict(state, bulk)
+        self._agent.load_state_dict(state, replay_file)
         self._publish()
 
     def load_actor(self, weights: Tensor) -> None:

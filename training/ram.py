@@ -3,8 +3,8 @@
 import torch
 
 from rnd.environments.contract import EnvSpec
-from rnd.training.algorithm import Algorithm
-from rnd.training.networks import build_bonuses, build_policy, microbatch_size, sample_values
+from rnd.training.networks import PolicyKind, build_bonuses, build_policy, microbatch_size, sample_values
+from rnd.training.runs.algorithm import Algorithm
 from rnd.util.config.schema import Config
 from rnd.util.placement import Placement
 from rnd.util.shared import layout_bytes
@@ -14,24 +14,24 @@ TORCH_PROCESS_BYTES = 330_000_000
 CUDA_CONTEXT_BYTES = 600_000_000  # assumed: it varies with the GPU and the driver
 
 
-def count_weights(algorithm: Algorithm, config: Config, spec: EnvSpec) -> tuple[int, int]:
+def count_weights(kind: PolicyKind, config: Config, spec: EnvSpec) -> tuple[int, int]:
     """The number of weights and the size of the policy's hidden state, without allocating ours."""
     with torch.device("meta"):
-        policy = build_policy(algorithm, config, spec)
-        bonus = build_bonuses(algorithm, config, spec, config.num_workers)
+        policy = build_policy(kind, config, spec)
+        bonus = build_bonuses(kind, config, spec, config.num_workers)
     weights = sum(weight.numel() for module in (policy, bonus) if module for weight in weights_of(module))
     return weights, policy.hidden_state_size
 
 
-def lockstep_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+def lockstep_bytes(kind: PolicyKind, config: Config, spec: EnvSpec, placement: Placement) -> int:
     """An estimate of the RAM of a rank's runner, learner and evaluator."""
-    (weights, hidden_state_size), envs = count_weights(algorithm, config, spec), len(placement.envs)
-    slot = layout_bytes(algorithm.slot_layout(config, spec, hidden_state_size, envs))
+    (weights, hidden_state_size), envs = count_weights(kind, config, spec), len(placement.envs)
+    slot = layout_bytes(kind.slot_layout(config, spec, hidden_state_size, envs))
     slots = (1 + config.policy_lag + (placement.learner != "cpu")) * slot  # an upload makes one more copy
     at_once = envs
     if placement.learner == "cpu":
         microbatch = max(
-            microbatch_size(algorithm, config, spec, on_cpu=True),
+            microbatch_size(kind, config, spec, on_cpu=True),
             config.rollout_steps if config.recurrent else 0,
         )
         at_once += min(placement.learner_threads * microbatch, max(microbatch, envs * config.rollout_steps))
@@ -45,9 +45,11 @@ def lockstep_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placemen
 
 def device_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
     """An estimate of the memory that a rank takes on its learner's accelerator, with the default encoder."""
-    (weights, hidden_state_size), envs = count_weights(algorithm, config, spec), len(placement.envs)
-    slot = layout_bytes(algorithm.slot_layout(config, spec, hidden_state_size, envs))
-    at_once = algorithm.samples_per_step(config) // placement.rank.count
+    if (kind := algorithm.policy) is None:
+        return 0
+    (weights, hidden_state_size), envs = count_weights(kind, config, spec), len(placement.envs)
+    slot = layout_bytes(kind.slot_layout(config, spec, hidden_state_size, envs))
+    at_once = kind.samples_per_step(config) // placement.rank.count
     learner = 4 * 5 * weights + slot + _kept_bytes(config, envs) + at_once * _activation_bytes(config, spec)
     context = CUDA_CONTEXT_BYTES * (placement.learner != "xla")  # one for each process that opens the GPU
     if algorithm.process_per_env:

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 from rnd.environments.backends.pool import WorkerPool
 from rnd.environments.contract import EnvSettings, EnvSpec
+from rnd.environments.starts import MakeStarts
 from rnd.training.collect.actor import Actor
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.collect.runner import ParallelEnvironmentRunner, Runner, join_states
 from rnd.training.evaluation.background import BackgroundEvaluation
-from rnd.training.learner import Learner, RemoteActor
-from rnd.training.networks import build_policy
+from rnd.training.extensions import encoder_class
+from rnd.training.learner import Agent, AgentContext, Learner, RemoteActor
+from rnd.training.networks import PolicyKind, build_policy
 from rnd.training.runs.display import Display
 from rnd.training.runs.init_from import lacks_statistics
 from rnd.training.runs.run import Run
-from rnd.training.starts.demonstrations import Demonstration
 from rnd.util.child import Child, Children
 from rnd.util.config.schema import Config
 from rnd.util.console import is_quiet, note, say, warn
@@ -34,29 +35,60 @@ from rnd.util.shared import SharedArrays
 class Lockstep(NamedTuple):
     """What the loop has set up when an algorithm starts its runner."""
 
+    kind: PolicyKind
     children: Children
     slots: list[SharedArrays]
     model: SharedModel
     learner: Child[Learner]
-    demonstration: Demonstration | None
 
 
-def run_rnd_trainer(run: Run) -> None:
+def start_runner(run: Run, loop: Lockstep, starts: MakeStarts | None = None) -> tuple[Runner, str]:
+    """The runner in this process, with a pool of workers. Returns it, and the name of its actor's device."""
+    kind, config, spec, placement = loop.kind, run.config, run.spec, run.placement
+    settings, processes = config.section(EnvSettings), placement.env_processes
+    pool = WorkerPool(loop.children, settings, placement.envs, processes, loop.slots, run.stop)
+    actor: Actor = RemoteActor(loop.learner)
+    device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
+    if placement.actor != "xla":
+        actor = kind.actor(build_policy(kind, config, spec), loop.slots, device, config, placement.envs)
+    if starts:
+        pool.set_starts(starts)
+    runner = ParallelEnvironmentRunner(config, spec, pool, actor, loop.slots, loop.model, run.stop)
+    return runner, device.description
+
+
+def run_rnd_trainer(
+    kind: PolicyKind,
+    build_agent: Callable[[AgentContext], Agent],
+    run: Run,
+    start_runner: Callable[[Run, Lockstep], tuple[Runner, str]] = start_runner,
+) -> None:
     """Train until the budget is spent, or until a stop request, which raises Stopped after a save."""
-    with Children(run.config.in_process, run.config.hang_seconds) as children:
-        runner, (_, _, model, learner, _) = _start(run, children)
+    config, spec, placement = run.config, run.spec, run.placement
+    policy = build_policy(kind, config, spec)
+    layout = kind.slot_layout(config, spec, policy.hidden_state_size, len(placement.envs))
+    slots, model = [SharedArrays(layout) for _ in range(1 + config.policy_lag)], SharedModel.of(policy)
+    del policy
+    with Children(config.in_process, config.hang_seconds) as children:
+        learner = children.start(
+            "learner", Learner, kind, config, spec, placement, slots, model, run.stop, build_agent
+        )
+        runner, actor_device = start_runner(run, Lockstep(kind, children, slots, model, learner))
+        learner.reply()
+        names = {"actor": actor_device} | learner.call(Learner.describe_devices)
+        say(f"Devices:     learner on {names['learner']}, actor on {names['actor']}")
         if state := run.take_saved_state():
-            learner.call(Learner.load_state_dict, state.pop("learner"), run.bulk_file)
+            learner.call(Learner.load_state_dict, state.pop("learner"), run.replay_file)
             resume(runner, state.pop("runner"), run.progress.update)
         else:
-            if lacks_statistics(run.config, weights := run.take_initial_weights()):
-                warm_up(run.config, run.spec, runner, lambda *filled: learner.call(Learner.warm_up, *filled))
+            if lacks_statistics(config, weights := run.take_initial_weights(kind)):
+                warm_up(config, spec, runner, lambda *filled: learner.call(Learner.warm_up, *filled))
             learner.call(Learner.init_from, weights)
             del weights
             runner.refresh_weights()
             runner.reset("episodes")
         boundary = runner.state_dict()
-        evaluation = BackgroundEvaluation(run, children, model)
+        evaluation = BackgroundEvaluation(run, kind, children, model)
         with run.stop.deferring():
             with run.training():
                 _loop(run, runner, learner, evaluation, boundary)
@@ -72,10 +104,10 @@ def _loop(
 ) -> None:
     lag = run.config.policy_lag
 
-    def state(bulk: Path | None) -> dict[str, Any]:
+    def state(replay_file: Path | None) -> dict[str, Any]:
         runners = run.ranks.gather(boundary)
         return (
-            {"learner": learner.call(Learner.state_dict, bulk), "runner": join_states(runners)}
+            {"learner": learner.call(Learner.state_dict, replay_file), "runner": join_states(runners)}
             if runners
             else {}
         )
@@ -110,42 +142,6 @@ def _loop(
     run.save(state)
 
 
-def start_runner(run: Run, loop: Lockstep) -> tuple[Runner, str]:
-    """The runner in this process, with a pool of workers. Returns it, and the name of its actor's device."""
-    algorithm, config, spec, placement = run.algorithm, run.config, run.spec, run.placement
-    settings, processes = config.section(EnvSettings), placement.env_processes
-    pool = WorkerPool(loop.children, settings, placement.envs, processes, loop.slots, run.stop)
-    actor: Actor = RemoteActor(loop.learner)
-    device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
-    if placement.actor != "xla":
-        actor = algorithm.actor(
-            build_policy(algorithm, config, spec), loop.slots, device, config, placement.envs
-        )
-    if loop.demonstration:
-        pool.set_starts(loop.demonstration.starts)
-    runner = ParallelEnvironmentRunner(config, spec, pool, actor, loop.slots, loop.model, run.stop)
-    return runner, device.description
-
-
-def _start(run: Run, children: Children) -> tuple[Runner, Lockstep]:
-    algorithm, config, spec, placement = run.algorithm, run.config, run.spec, run.placement
-    policy = build_policy(algorithm, config, spec)
-    layout = algorithm.slot_layout(config, spec, policy.hidden_state_size, len(placement.envs))
-    slots, model = [SharedArrays(layout) for _ in range(1 + config.policy_lag)], SharedModel.of(policy)
-    demonstration = run.demonstrate()
-    learner = children.start(
-        "learner", Learner, algorithm, config, spec, placement, slots, model, run.stop, demonstration
-    )
-    assert algorithm.start_runner is not None
-    runner, actor_device = algorithm.start_runner(
-        run, loop := Lockstep(children, slots, model, learner, demonstration)
-    )
-    learner.reply()
-    names = {"actor": actor_device} | learner.call(Learner.describe_devices)
-    say(f"Devices:     learner on {names['learner']}, actor on {names['actor']}")
-    return runner, loop
-
-
 def resume(runner: Runner, state: dict[str, Any], update: int) -> None:
     if cause := runner.load_state_dict(state, update):
         tell = warn if is_quiet() else note  # it may concern this rank alone
@@ -154,7 +150,7 @@ def resume(runner: Runner, state: dict[str, Any], update: int) -> None:
 
 def warm_up(config: Config, spec: EnvSpec, runner: Runner, learn: Callable[[int, int], object]) -> None:
     """Show the normalizers some random play, if there are any. `learn` takes a slot and its filled steps."""
-    learns_images = config.normalize_images or config.encoder == "foreground"
+    learns_images = config.normalize_images or encoder_class(config).remembers_frames
     has_normalizers = config.bonus != "none" or learns_images or "vector" in spec.shapes
     if not config.num_init_steps or not has_normalizers:
         return

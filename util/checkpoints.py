@@ -89,8 +89,8 @@ class CheckpointFolder:
         self.path = run_folder / "checkpoints"
         self.best = self.path / "best.pt"
 
-    def bulk(self, update: int) -> Path:
-        """The file beside a checkpoint for what is too large to go into it. Only the newest has one."""
+    def replay_file(self, update: int) -> Path:
+        """Beside a checkpoint, for the replay buffer, which is too large to go into it. The newest has it."""
         return self.path / f"update-{update:09d}.replay"
 
     def newest_first(self) -> list[Path]:
@@ -126,7 +126,7 @@ class CheckpointFolder:
         for path in self.newest_first()[keep:]:
             if spare is None or path.resolve() != spare.resolve():
                 delete(path)
-        for path in set(self.path.glob("update-*.replay")) - {self.bulk(update)}:
+        for path in set(self.path.glob("update-*.replay")) - {self.replay_file(update)}:
             delete(path)
 
 

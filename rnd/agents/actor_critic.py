@@ -12,8 +12,8 @@ from rnd.agents.extrinsic import ExtrinsicSettings
 from rnd.agents.train_state import OptimizerSettings
 from rnd.bonus.intrinsic import IntrinsicSettings
 from rnd.execution.device_rollout import DeviceRollout
-from rnd.execution.peers import Peers
 from rnd.networks.policy import Policy
+from rnd.peers import Peers
 from rnd.returns import explained_variance, generalized_advantages
 from rnd.rollout import Rollout
 

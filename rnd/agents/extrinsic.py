@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from rnd.execution.peers import Peers
 from rnd.normalizers import RewardScaler
+from rnd.peers import Peers
 from rnd.rollout import Rollout
 
 SCALED_REWARD_LIMIT = 10.0  # the first reward of a sparse task is many standard deviations large

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rnd.execution.peers import Peers
 from rnd.padding import NO_PADDING, Padding
+from rnd.peers import Peers
 
 _SMALLEST_MICROBATCH = 32  # samples: fewer are not worth a thread
 _THREAD_NAME = "microbatch"

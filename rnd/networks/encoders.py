@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from rnd.execution.peers import Peers
 from rnd.networks.layers import Convolutions
 from rnd.normalizers import Standardizer
+from rnd.peers import Peers
 from rnd.spec import ExtensionError, Spec
 
 _STANDARDIZED_SCALE = 0.5  # a sprite's pixels are rare, so they all stand at the clip of 5
@@ -23,6 +23,8 @@ class Encoder(nn.Module):
     """
 
     features: int
+    # Its Preprocessor keeps frames. So it needs a warm-up, and several processes' statistics do not merge.
+    remembers_frames = False
 
     def forward(self, stacks: Stacks) -> Tensor:
         """{"image": [B, stack, C, H, W] uint8, "vector": [B, stack, D] float32} -> [B, features]."""

@@ -57,6 +57,8 @@ class Scenes(Preprocessor):
 class ForegroundEncoder(Encoder):
     """Each image less the background of its scene, a one-hot code of the newest scene, and any vector."""
 
+    remembers_frames = True
+
     def __init__(self, spec: Spec, scenes: int = 32) -> None:
         super().__init__()
         if "image" not in spec.shapes:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rnd.execution.peers import Peers
 from rnd.networks.encoders import Encoder, Preprocessor, Stacks
 from rnd.networks.layers import linear
 from rnd.networks.recurrence import unroll
 from rnd.normalizers import pool_statistics
+from rnd.peers import Peers
 
 
 @dataclass(frozen=True)

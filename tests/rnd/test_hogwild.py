@@ -6,7 +6,7 @@ import torch
 from torch import nn, optim
 from torch.testing import assert_close
 
-from rnd.execution.hogwild import MOMENTS, SharedOptimizer, WorkerStatistics, merge_increments, statistics_of
+from rnd.agents.hogwild import MOMENTS, SharedOptimizer, WorkerStatistics, merge_increments, statistics_of
 from rnd.normalizers import RewardScaler, Standardizer
 from rnd.util.shared import SharedArrays
 from rnd.weights import flatten

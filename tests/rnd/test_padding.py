@@ -14,9 +14,9 @@ from rnd.bonus import CountBonus, E3BRNDBonus, SNDBonus
 from rnd.bonus.by_column import score_by_column
 from rnd.bonus.intrinsic import score_rollout
 from rnd.execution.device_rollout import DeviceRollout
-from rnd.execution.peers import Peers
 from rnd.normalizers import RewardScaler
 from rnd.padding import NO_PADDING, TrailingPadding
+from rnd.peers import Peers
 from rnd.rollout import pack, shuffled_minibatches
 from tests.rnd.builders import (
     SPEC,

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from rnd.agents.actor_critic import two_stream_gae
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Loss
-from rnd.execution.peers import Peers
+from rnd.peers import Peers
 from rnd.rollout import gather, shuffled_minibatches, stack_indices
 from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_rollout, on_cpu, update
 

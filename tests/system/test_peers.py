@@ -10,7 +10,7 @@ import torch
 from torch import distributed
 from torch.testing import assert_close
 
-from rnd.execution.peers import Peers
+from rnd.peers import Peers
 from tests.rnd.builders import (
     applied_gradients,
     make_agent,

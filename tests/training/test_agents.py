@@ -10,7 +10,7 @@ import torch
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.ppo import PPOAgent
 from rnd.training.runs.identity import default_folder
-from rnd.training.runs.supervisor import check_run
+from rnd.training.supervisor import check_run
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput, RunFailed, Stopped
 from rnd.util.ranks import Rank

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image, ImageSequence
 
 import rnd
+from rnd.training.commands.evaluate import describe
 from rnd.training.evaluation import agents_video
-from rnd.training.evaluation.command import describe
 from rnd.training.report.command import write_report
 from rnd.training.report.curves import draw_curves
 from rnd.training.report.groups import group_runs

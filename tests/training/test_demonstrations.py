@@ -42,11 +42,12 @@ def write_descent():
 
 def restarting(steps, **settings):
     config = Config(demonstrations="search", **settings)
-    shown = demonstrate(config, read_route(config))
-    points = [point for point in shown.starts.args[0] if point[0] in steps]
-    return RouteStarts(
-        make_environment(config.section(EnvSettings)), points, shown.route["rewards"], 0
-    ), shown
+    frames, points = demonstrate(config, route := read_route(config))
+    env, chosen = (
+        make_environment(config.section(EnvSettings)),
+        [point for point in points if point[0] in steps],
+    )
+    return RouteStarts(env, chosen, route["rewards"], 0), frames
 
 
 def play(environment, action):
@@ -59,7 +60,7 @@ def play(environment, action):
 def test_a_restart_goes_on_as_the_route_did():
     write_descent()
     environment, shown = restarting(range(1, 11), use_sticky_action=False)
-    images = [image.tobytes() for image in shown.frames["image"]]
+    images = [image.tobytes() for image in shown["image"]]
     starts = [images.index(environment.begin(0)["image"].tobytes())]
     for _ in range(20):
         assert environment.step(DOWN).frame["image"].tobytes() == images[starts[-1] + 1]
@@ -93,7 +94,7 @@ def test_a_lost_life_ends_an_episode_and_the_next_tries_again_plays_on_or_restar
         image = environment.begin()["image"].tobytes()
         if image == last:
             kinds["plays on"] += environment.env.snapshot() == state
-        elif image == shown.frames["image"][0].tobytes():
+        elif image == shown["image"][0].tobytes():
             kinds["restarts"] += 1
         else:
             kinds["tries again"] += image in seen

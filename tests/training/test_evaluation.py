@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
+from rnd.training.commands.evaluate import describe
+from rnd.training.commands.evaluate import evaluate as evaluate_command
 from rnd.training.evaluation import background
-from rnd.training.evaluation.command import describe
-from rnd.training.evaluation.command import evaluate as evaluate_command
 from rnd.training.evaluation.summary import confidence_interval, summarize
 from rnd.util.errors import BadInput
 from rnd.util.video import Video

@@ -7,7 +7,7 @@ import pytest
 import rnd
 from rnd.environments import gym_env
 from rnd.environments.registration import describe_registration
-from rnd.training.evaluation.command import evaluate
+from rnd.training.commands.evaluate import evaluate
 from rnd.training.report.groups import group_runs
 from rnd.training.report.records import read_runs
 from rnd.util.errors import BadInput, RunFailed

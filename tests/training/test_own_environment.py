@@ -11,7 +11,7 @@ import torch
 
 import rnd
 from rnd.environments import replay
-from rnd.training.evaluation.command import describe
+from rnd.training.commands.evaluate import describe
 from rnd.training.report.command import write_report
 from rnd.training.runs.identity import default_folder
 from rnd.training.settings import Request, read_settings

@@ -65,10 +65,7 @@ def test_without_snapshots_the_episodes_restart_and_the_run_says_so(capsys):
         ),
     )
     episodes = lines(train(TOY, num_epochs=2), "episodes.jsonl")
-    assert (
-        "has no snapshots, so episodes in progress restart"
-        in capsys.readouterr().out
-    )
+    assert "has no snapshots, so episodes in progress restart" in capsys.readouterr().out
     assert [each["agent_steps"] for each in episodes if each["env"] == 0] == [9, 18, 24 + 9, 24 + 18]
 
 

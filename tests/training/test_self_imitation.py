@@ -3,7 +3,7 @@ import pytest
 from rnd.agents.train_state import TrainState
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.environments.contract import EnvSpec
-from rnd.training.runs.supervisor import estimate_ram
+from rnd.training.supervisor import estimate_ram
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput, Stopped
 from rnd.util.placement import place

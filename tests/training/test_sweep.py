@@ -159,7 +159,7 @@ def test_branches_of_a_checkpoint_are_checked_as_rnd_train_checks_them(sweep):
 
 def test_no_more_runs_train_at_once_than_fit_the_memory(sweep, monkeypatch):
     monkeypatch.setenv("RND_CORES", "8")
-    monkeypatch.setattr("rnd.training.runs.supervisor.estimate_ram", lambda *_: 10**6)
+    monkeypatch.setattr("rnd.training.supervisor.estimate_ram", lambda *_: 10**6)
     monkeypatch.setattr(checks, "available_bytes", lambda: 25 * 10**5)
     assert "2 at a time, each with 4 cores" in sweep("--vary", "Seed=0,1,2,3")[1]
     assert "Lower --jobs to 2" in sweep("--vary", "Seed=0,1,2,3", "--jobs", "3")[2]

@@ -1,6 +1,7 @@
 """PPO and A2C on the lockstep loop: how they play, and the agent that the learner is given."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,20 @@ from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.environments.contract import EnvSpec
+from rnd.environments.frames import Frame
 from rnd.networks.encoders import Encoder
 from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
-from rnd.training.algorithm import Algorithm
-from rnd.training.collect.actor import LocalActor
+from rnd.training.collect.actor import LocalActor, build_distribution
 from rnd.training.collect.buffers import as_rollout, slot_layout
 from rnd.training.collect.states import States
 from rnd.training.learner import AgentContext, warm_up_normalizers
-from rnd.training.networks import agent_settings, build_distribution
+from rnd.training.networks import PolicyKind, agent_settings
 from rnd.training.ram import lockstep_bytes
+from rnd.training.runs.algorithm import Algorithm
+from rnd.training.runs.run import Run
+from rnd.training.starts.demonstrations import check_demonstration, load_demonstration
 from rnd.training.trainer import run_rnd_trainer, start_runner
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
@@ -86,11 +90,11 @@ class OnPolicyAgent:
         self.intrinsic.after_update()
         return metrics
 
-    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
+    def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
         trajectories = self._agent.imitation.buffer
         return {} if trajectories is None else {"trajectories": trajectories.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
+    def load_state_dict(self, state: dict[str, Any], replay_file: Path) -> None:
         trajectories = self._agent.imitation.buffer
         if trajectories is not None and "trajectories" in state:  # a branch may add them
             trajectories.load_state_dict(state["trajectories"])
@@ -99,18 +103,34 @@ class OnPolicyAgent:
         """It starts no process."""
 
 
-def _build_ppo(context: AgentContext) -> OnPolicyAgent:
+def _train_ppo(run: Run) -> None:
+    if not run.config.demonstrations:
+        return run_rnd_trainer(PPO_POLICY, build_ppo, run)
+    frames, actions, starts = load_demonstration(run)
+    return run_rnd_trainer(
+        PPO_POLICY, partial(_build_with_expert, frames, actions), run, partial(start_runner, starts=starts)
+    )
+
+
+def _build_with_expert(frames: Frame, actions: list[Any], context: AgentContext) -> OnPolicyAgent:
+    tensors = {name: torch.from_numpy(part) for name, part in frames.items()}
+    taken = torch.from_numpy(np.array(actions, context.spec.action_dtype))
+    return build_ppo(context, Trajectory(tensors, taken, context.config.frame_stack))
+
+
+def build_ppo(context: AgentContext, expert: Trajectory | None = None) -> OnPolicyAgent:
     config = context.config
     # At lag 0 the correction would only find the actor's numbers again.
     settings = agent_settings(
         PPOSettings, config, lag_correction=config.lag_correction and config.policy_lag > 0
     )
-    imitated = _trajectories(context), _demonstrated(context)
-    agent = PPOAgent(context.policy, context.bonus, settings, context.executor, *imitated)
+    agent = PPOAgent(
+        context.policy, context.bonus, settings, context.executor, _trajectories(context), expert
+    )
     return OnPolicyAgent(agent, context, interruptible=True)
 
 
-def _build_a2c(context: AgentContext) -> OnPolicyAgent:
+def build_a2c(context: AgentContext) -> OnPolicyAgent:
     settings, delayed = agent_settings(ActorCriticSettings, context.config), context.config.policy_lag > 0
     agent = A2CAgent(
         context.policy, context.bonus, settings, context.executor, _trajectories(context), delayed
@@ -132,14 +152,6 @@ def _trajectories(context: AgentContext) -> TrajectoryBuffer | None:
     )
 
 
-def _demonstrated(context: AgentContext) -> Trajectory | None:
-    if (demonstration := context.demonstration) is None:
-        return None
-    frames = {name: torch.from_numpy(part) for name, part in demonstration.frames.items()}
-    actions = torch.from_numpy(np.array(demonstration.route["actions"], context.spec.action_dtype))
-    return Trajectory(frames, actions, context.config.frame_stack)
-
-
 def _check(config: Config) -> None:
     if config.self_imitation and config.recurrent:
         raise BadInput(
@@ -153,14 +165,14 @@ def _check(config: Config) -> None:
         )
 
 
-def _ram_estimate(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+def on_policy_bytes(kind: PolicyKind, config: Config, spec: EnvSpec, placement: Placement) -> int:
     action = (spec.action_shape, spec.action_dtype)
     trajectories = layout_bytes(
         trajectory_buffer.layout(spec.shapes, config.frame_stack, config.num_workers, action)
     )
     # The buffer is held twice while it is loaded, and each rank receives the frames of all, also twice.
     joined = layout_bytes(slot_layout(config, spec, 0, config.num_workers)) * (placement.rank.count > 1)
-    return lockstep_bytes(algorithm, config, spec, placement) + 2 * (trajectories + joined) * bool(
+    return lockstep_bytes(kind, config, spec, placement) + 2 * (trajectories + joined) * bool(
         config.self_imitation
     )
 
@@ -173,16 +185,20 @@ def _rollout_samples(config: Config) -> int:
     return config.num_workers * config.rollout_steps
 
 
+PPO_POLICY = PolicyKind(build_network, PolicyActor, slot_layout, _minibatch_samples)
+A2C_POLICY = replace(PPO_POLICY, samples_per_step=_rollout_samples)
 PPO = Algorithm(
-    build_network=build_network,
-    actor=PolicyActor,
-    slot_layout=slot_layout,
-    train=run_rnd_trainer,
-    samples_per_step=_minibatch_samples,
-    build_agent=_build_ppo,
-    start_runner=start_runner,
-    ram_estimate=_ram_estimate,
+    train=_train_ppo,
+    policy=PPO_POLICY,
+    ram_estimate=partial(on_policy_bytes, PPO_POLICY),
+    check=_check,
+    check_start=check_demonstration,
+    scales_out=True,
+)
+A2C = Algorithm(
+    train=partial(run_rnd_trainer, A2C_POLICY, build_a2c),
+    policy=A2C_POLICY,
+    ram_estimate=partial(on_policy_bytes, A2C_POLICY),
     check=_check,
     scales_out=True,
 )
-A2C = replace(PPO, samples_per_step=_rollout_samples, build_agent=_build_a2c)

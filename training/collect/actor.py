@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rnd.environments.contract import EnvSpec
+from rnd.networks.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from rnd.networks.layers import share_patches
 from rnd.training.collect.states import DeviceStacks, States
 from rnd.util.config.schema import Config
@@ -15,6 +17,23 @@ from rnd.util.shared import SharedArrays
 from rnd.weights import unflatten, weights_of
 
 _PATCH_GROUP = 32  # environments: fewer would share too few patches
+
+
+def build_distribution(spec: EnvSpec) -> Distribution:
+    if spec.continuous:
+        return Gaussian(spec.actions)
+    return (
+        MultiCategorical(spec.components, spec.masked)
+        if spec.components
+        else Categorical(spec.actions, spec.masked)
+    )
+
+
+def random_actions(spec: EnvSpec, draws: Tensor, vectors: Tensor | None = None) -> Tensor:
+    """Those of a policy whose outputs are all 0, at uniform `draws`. `vectors` end with the masks, if any."""
+    distribution, leading = build_distribution(spec), draws.shape[: draws.dim() - len(spec.action_shape)]
+    mask = None if vectors is None else vectors[..., -spec.actions :] > 0
+    return distribution.sample(distribution(torch.zeros(*leading, spec.actions), mask).detach(), draws)
 
 
 class Actor(Protocol):

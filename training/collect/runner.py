@@ -10,12 +10,11 @@ import torch
 from rnd.environments.contract import EnvSpec
 from rnd.environments.slots import policy_views
 from rnd.environments.vector import VectorEnvironment
-from rnd.training.collect.actor import Actor
+from rnd.training.collect.actor import Actor, random_actions
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.collect.collection import Collection
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.collect.states import States
-from rnd.training.networks import random_actions
 from rnd.training.positions import tally_positions
 from rnd.util.config.schema import Config
 from rnd.util.seeds import derive_seed

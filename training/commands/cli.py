@@ -122,7 +122,7 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
         raise
     say(f"rnd-ppo {__version__}")
     descendants.follow_this_process()
-    from rnd.training.runs.supervisor import train
+    from rnd.training.supervisor import train
 
     return train(request, stop)
 
@@ -130,7 +130,7 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
 def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list[Entry]) -> dict[str, Any]:
     settings = read_layer(entries)
     descendants.follow_this_process()
-    from rnd.training.evaluation.command import evaluate
+    from rnd.training.commands.evaluate import evaluate
     from rnd.util.video import Video
 
     return evaluate(run, best, Video(video, fps) if video else None, settings)
@@ -155,7 +155,7 @@ def _show_scores(options: argparse.Namespace) -> None:
     entries = list(options.settings.values())
     with _output_to_stderr() if options.json else nullcontext():
         result = _evaluate(options.run, options.best, options.video, options.fps, entries)
-    from rnd.training.evaluation.command import describe
+    from rnd.training.commands.evaluate import describe
 
     text = json.dumps(result) if options.json else describe(result)
     if options.video and not options.json:

@@ -95,7 +95,7 @@ def _devices() -> Iterator[Finding]:
 
 def _memory() -> Iterator[Finding]:
     from rnd.environments.probe import probe_environment
-    from rnd.training.runs.supervisor import estimate_ram
+    from rnd.training.supervisor import estimate_ram
     from rnd.util.placement import place
     from rnd.util.ranks import Rank
 

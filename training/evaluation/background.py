@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from rnd.environments.contract import EnvSpec
-from rnd.training.algorithm import Algorithm
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.evaluation.play import Player, play
 from rnd.training.evaluation.summary import summarize
-from rnd.training.networks import build_policy
+from rnd.training.networks import PolicyKind, build_policy
 from rnd.training.runs.run import GetState, Run
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.child import Child, Children, Heartbeat
@@ -28,7 +27,7 @@ class Evaluator:
         heartbeat: Heartbeat,
         config: Config,
         spec: EnvSpec,
-        algorithm: Algorithm,
+        kind: PolicyKind,
         model: SharedModel,
         envs_per_process: int,
     ) -> None:
@@ -36,8 +35,8 @@ class Evaluator:
             os.nice(10)  # the training has the first claim on the cores
         threads = torch.get_num_threads() if config.in_process else 1
         self._heartbeat, self._config, self._spec = heartbeat, config, spec
-        policy = build_policy(algorithm, config, spec)
-        self._player = Player(algorithm, policy, model, Device("cpu", config, threads), 1, envs_per_process)
+        policy = build_policy(kind, config, spec)
+        self._player = Player(kind, policy, model, Device("cpu", config, threads), 1, envs_per_process)
 
     def evaluate(self) -> dict[str, Any]:
         episodes = play(self._config, self._spec, self._player, lambda _: self._heartbeat())
@@ -59,8 +58,8 @@ class _Copy(NamedTuple):
 class BackgroundEvaluation:
     """The main process's end. It waits for the evaluator only in `finish`, and survives its failure."""
 
-    def __init__(self, run: Run, children: Children, model: SharedModel) -> None:
-        self._run, self._children, self._model = run, children, model
+    def __init__(self, run: Run, kind: PolicyKind, children: Children, model: SharedModel) -> None:
+        self._run, self._kind, self._children, self._model = run, kind, children, model
         self._config = run.config.replace(use_bf16=False)
         self._child: Child[Evaluator] | None = None
         self._frozen: SharedModel | None = None
@@ -119,7 +118,7 @@ class BackgroundEvaluation:
         """Start the evaluator, or else have it play the copy that is waiting."""
         if self._child is None or self._frozen is None:
             self._frozen = SharedModel(len(self._model.weights))
-            arguments = (self._config, self._run.spec, self._run.algorithm, self._frozen)
+            arguments = (self._config, self._run.spec, self._kind, self._frozen)
             envs_per_process = self._run.placement.envs_per_process
             self._child = self._children.start("evaluator", Evaluator, *arguments, envs_per_process)
         elif self._waiting:

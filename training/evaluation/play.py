@@ -11,9 +11,9 @@ from rnd.environments.contract import EnvSettings, EnvSpec
 from rnd.environments.episodes import Episode
 from rnd.environments.recording import Shot
 from rnd.networks.trunk import Trunk
-from rnd.training.algorithm import Algorithm
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.collect.runner import ParallelEnvironmentRunner
+from rnd.training.networks import PolicyKind
 from rnd.util.child import Children
 from rnd.util.config.schema import Config
 from rnd.util.devices import Device
@@ -27,7 +27,7 @@ _ROLLOUT_STEPS = 32
 
 
 class Player(NamedTuple):
-    algorithm: Algorithm
+    kind: PolicyKind
     policy: Trunk  # takes the weights of `model`
     model: SharedModel
     device: Device
@@ -68,15 +68,13 @@ def play(
         return len(played[env]) == len(range(env, config.eval_episodes, envs))
 
     steps, stop = [0] * envs, StopFlag()
-    slots = [SharedArrays(player.algorithm.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
+    slots = [SharedArrays(player.kind.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
         settings, video = config.section(EnvSettings), record is not None
         pool = WorkerPool(
             children, settings, range(envs), min(processes, envs), slots, stop, video, video and spec.renders
         )
-        actor = player.algorithm.actor(
-            player.policy, slots, player.device, config, range(envs), evaluating=True
-        )
+        actor = player.kind.actor(player.policy, slots, player.device, config, range(envs), evaluating=True)
         runner = ParallelEnvironmentRunner(config, spec, pool, actor, slots, player.model, stop)
         runner.refresh_weights()
         runner.reset("episodes")

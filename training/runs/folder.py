@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnd.environments.contract import EnvSpec
-from rnd.training.algorithms.table import algorithm_of
+from rnd.training.runs.algorithm import Algorithm
 from rnd.training.runs.identity import (
     default_folder,
     differences,
@@ -24,7 +24,6 @@ from rnd.training.runs.save_path import claim_save_path, load_copy
 from rnd.training.runs.source import Source
 from rnd.training.runs.start import Found, Start, choose_start, owns_copy, update_of
 from rnd.training.settings import stored_config, written_config
-from rnd.training.starts.demonstrations import demonstrate, kept_route, read_route
 from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.files import as_text
@@ -44,18 +43,20 @@ class _Plan(NamedTuple):
 
 
 @contextmanager
-def open_folder(config: Config, spec: EnvSpec, source: Source | None) -> Iterator[tuple[Path, EnvSpec]]:
+def open_folder(
+    algorithm: Algorithm, config: Config, spec: EnvSpec, source: Source | None
+) -> Iterator[tuple[Path, EnvSpec]]:
     """Yield the run's folder, locked, and its spec. All that can be refused is, before anything changes."""
     with claim_save_path(config.save_path):
         for folder in _candidates(config, spec, source):
             store = CheckpointFolder(folder)
             _refuse_foreign_files(folder)
             plan = (
-                None if folder.exists() else _plan(folder, config, spec, source)
+                None if folder.exists() else _plan(algorithm, folder, config, spec, source)
             )  # locking makes the folder
             with locked(folder / LOCK, f"the run folder {folder}"):
                 if plan is None or store.newest_first():
-                    plan = _plan(folder, config, spec, source)
+                    plan = _plan(algorithm, folder, config, spec, source)
                 if plan.start is not Start.ELSEWHERE:
                     _carry_out(plan, folder, config)
                     spec = plan.spec
@@ -65,10 +66,12 @@ def open_folder(config: Config, spec: EnvSpec, source: Source | None) -> Iterato
             note(f"{folder} has gone its own way since that checkpoint, and stays as it is")
 
 
-def check_folder(folder: Path, config: Config, spec: EnvSpec, source: Source | None) -> None:
+def check_folder(
+    algorithm: Algorithm, folder: Path, config: Config, spec: EnvSpec, source: Source | None
+) -> None:
     """Refuse what `open_folder` would, but lock and change nothing. The run must not branch elsewhere."""
     _refuse_foreign_files(folder)
-    if _plan(folder, config, spec, source).start is Start.ELSEWHERE:
+    if _plan(algorithm, folder, config, spec, source).start is Start.ELSEWHERE:
         raise BadInput(f"{folder} holds a run that did not begin from that StateDict. Choose another RunDir")
 
 
@@ -91,7 +94,7 @@ def _candidates(config: Config, spec: EnvSpec, source: Source | None) -> Iterato
     return map(Path, itertools.chain([str(folder), branch], (f"{branch}-{n}" for n in itertools.count(2))))
 
 
-def _plan(folder: Path, config: Config, spec: EnvSpec, source: Source | None) -> _Plan:
+def _plan(algorithm: Algorithm, folder: Path, config: Config, spec: EnvSpec, source: Source | None) -> _Plan:
     """Read the folder, and decide or refuse."""
     store = CheckpointFolder(folder)
     own, damaged = store.load_newest()
@@ -117,11 +120,11 @@ def _plan(folder: Path, config: Config, spec: EnvSpec, source: Source | None) ->
     if start is Start.SOURCE and source:
         _refuse_spent_branch(source, config, spec)
         checkpoint = _branch(source)
-    if start is Start.ZERO and config.init_from:
-        _, spec, origin = load_initial_weights(algorithm_of(config), config, spec)
+    if start is Start.ZERO and config.init_from and algorithm.policy:
+        _, spec, origin = load_initial_weights(algorithm.policy, config, spec)
         note(origin)
-    if config.demonstrations and start in (Start.ZERO, Start.SOURCE):
-        demonstrate(config, kept_route(config, checkpoint and checkpoint["state"]) or read_route(config))
+    if start in (Start.ZERO, Start.SOURCE):
+        algorithm.check_start(config, checkpoint["state"] if checkpoint else {})
     return _Plan(
         found, damaged, start, checkpoint, spec_as_trained(checkpoint, config, spec) if checkpoint else spec
     )

@@ -11,13 +11,12 @@ from typing import Any
 
 from rnd.agents.train_state import Schedule
 from rnd.environments.contract import EnvSpec
-from rnd.training.algorithm import Algorithm
 from rnd.training.collect.log import EpisodeLog
+from rnd.training.networks import PolicyKind
 from rnd.training.runs.display import Display
 from rnd.training.runs.files import RunFiles, load_newest
 from rnd.training.runs.init_from import load_initial_weights
 from rnd.training.runs.progress import Progress
-from rnd.training.starts.demonstrations import Demonstration, announce, demonstrate, kept_route, read_route
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.schema import Config
 from rnd.util.console import say
@@ -35,7 +34,6 @@ class Run:
 
     def __init__(
         self,
-        algorithm: Algorithm,
         config: Config,
         spec: EnvSpec,
         placement: Placement,
@@ -44,23 +42,23 @@ class Run:
         ranks: Ranks,
     ) -> None:
         self.config, self.spec, self.placement, self.folder = config, spec, placement, folder
-        self.algorithm, self.stop, self.ranks = algorithm, stop, ranks
+        self.stop, self.ranks = stop, ranks
         with ranks.together():
             saved = load_newest(folder) if ranks.leads else None
             self._files = RunFiles(config, spec, placement, folder, saved) if ranks.leads else None
         self.progress = ranks.follow(Progress(**saved["progress"]) if saved else Progress())
         self.status = self.progress.status()
-        self._state = ranks.follow(saved["state"] if saved else None)
-        self._route: Any = kept_route(config, self._state)
-        self.saved_update = self.progress.update if self._state else None
+        self.saved_state = ranks.follow(saved["state"] if saved else None)
+        self.constants: dict[str, Any] = {}  # each checkpoint's `state` has them beside the loop's
+        self.saved_update = self.progress.update if self.saved_state else None
         self.last_update = config.last_update(self.progress.update, self.progress.agent_steps)
         self._began = self.progress.update, self.progress.agent_steps
         self._recorded_at = self._saved_at = time.monotonic()
         self._saving_seconds = 0.0
 
     @property
-    def bulk_file(self) -> Path:
-        return CheckpointFolder(self.folder).bulk(self.progress.update)
+    def replay_file(self) -> Path:
+        return CheckpointFolder(self.folder).replay_file(self.progress.update)
 
     def steps_after(self, update: int) -> int:
         """The agent steps that are due when `update` ends."""
@@ -77,26 +75,15 @@ class Run:
 
     def take_saved_state(self) -> dict[str, Any] | None:
         """What the loop gave to `save`, or None for a new run. It is handed over once, to free it."""
-        state, self._state = self._state, None
+        state, self.saved_state = self.saved_state, None
         return state
 
-    def take_initial_weights(self) -> dict[str, Any]:
+    def take_initial_weights(self, kind: PolicyKind) -> dict[str, Any]:
         """For a new run, the state of each module that InitFrom gives."""
         with self.ranks.together():
             wanted = self.config.init_from and self.ranks.leads
-            weights = load_initial_weights(self.algorithm, self.config, self.spec)[0] if wanted else {}
+            weights = load_initial_weights(kind, self.config, self.spec)[0] if wanted else {}
         return self.ranks.follow(weights)
-
-    def demonstrate(self) -> Demonstration | None:
-        """Play the route of Demonstrations, if that is set. All checkpoints from now on keep it."""
-        if not self.config.demonstrations:
-            return None
-        with self.ranks.together():
-            route = self._route or (read_route(self.config) if self.ranks.leads else None)
-        self._route = self.ranks.follow(route)
-        announce(self.config, self._route)
-        with self.ranks.together():
-            return demonstrate(self.config, self._route)
 
     @contextmanager
     def training(self, title: str = "training") -> Iterator[None]:
@@ -139,9 +126,9 @@ class Run:
         )
         self._display.advance(steps, self.status)
 
-    def freeze(self, state: GetState, bulk: Path | None = None) -> Checkpoint | None:
+    def freeze(self, state: GetState, replay_file: Path | None = None) -> Checkpoint | None:
         """The newest update as a checkpoint, not yet written. Only the leading rank gets it."""
-        whole = state(bulk) | ({"demonstration": self._route} if self._route else {})
+        whole = state(replay_file) | self.constants
         return self._files.checkpoint(self.progress, whole) if self._files else None
 
     def record_evaluation(self, frozen: Checkpoint, summary: dict[str, Any]) -> None:
@@ -161,7 +148,7 @@ class Run:
             return
         began = time.monotonic()
         with self.ranks.together():
-            if (checkpoint := self.freeze(state, self.bulk_file)) and self._files:
+            if (checkpoint := self.freeze(state, self.replay_file)) and self._files:
                 self._files.commit(checkpoint)
         del checkpoint
         release_freed_memory()

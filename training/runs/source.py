@@ -12,8 +12,6 @@ from rnd.util.console import note, warn
 from rnd.util.errors import BadInput
 from rnd.util.run_folder import is_run_folder
 
-NO_POLICY = "a search has no policy, only routes: `rnd eval` replays the best, and routes/best.json holds it"
-
 
 class Source(NamedTuple):
     checkpoint: Checkpoint
@@ -59,8 +57,13 @@ def resolve(request: Request) -> tuple[Config, Source | None]:
 
 
 def has_policy(checkpoint: Checkpoint) -> bool:
-    """A search's has routes in its place."""
-    return checkpoint["settings"].get("Algorithm") != "search"
+    return "policy" in checkpoint["state"]["learner"]
+
+
+def require_policy(checkpoint: Checkpoint, prefix: str = "") -> None:
+    if not has_policy(checkpoint):
+        name = checkpoint["settings"]["Algorithm"]
+        raise BadInput(f"{prefix}a {name} has no policy. `rnd eval` replays the best that it found")
 
 
 def load_checkpoint(path: Path, best: bool) -> Checkpoint:
@@ -71,8 +74,7 @@ def load_checkpoint(path: Path, best: bool) -> Checkpoint:
     if best and store.newest_first() and not store.best.exists():
         raise BadInput(
             f"{path} has no best checkpoint yet. That takes an evaluation in a run with EvalEverySteps, and "
-            "otherwise a save after an episode has ended. Its newest checkpoint can be played. A search has "
-            "none, as its newest holds the best route"
+            "otherwise a save after an episode has ended. Its newest checkpoint can be played"
         )
     return load_source(store.best if best and store.best.exists() else path).checkpoint
 

@@ -37,7 +37,7 @@ class Status(NamedTuple):
     seconds_left: float | None
     score: float | None
     error: str | None
-    route_score: float | None  # of a search, which has no `score`
+    route_score: float | None  # of a run that finds routes, and has no `score`
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from rnd.environments.atari_ids import find_rom
 from rnd.environments.backends.pool import split_evenly
 from rnd.environments.contract import EnvSettings, EnvSpec
 from rnd.environments.probe import Probe, ask_probe, start_probes
-from rnd.training.algorithm import Algorithm
-from rnd.training.collect.actor import LocalActor
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.positions import Tally, tally_positions
 from rnd.training.ram import TORCH_PROCESS_BYTES
+from rnd.training.runs.algorithm import Algorithm
 from rnd.training.runs.run import Run
-from rnd.training.runs.source import NO_POLICY
 from rnd.training.search.cells import BUCKETS
 from rnd.training.search.particles import (
     NOT_REPEATABLE,
@@ -57,7 +55,7 @@ def run_search(run: Run) -> None:
         del saved
         files = RouteFiles(run.folder, config, settings, len(workers.members))
 
-        def state(bulk: Path | None) -> dict[str, Any]:
+        def state(replay_file: Path | None) -> dict[str, Any]:
             # Ahead of the checkpoint: a finished run does not start again to write them.
             files.write(search.shortest.finishes)
             return search.state_dict() | {"seed": settings.seed}
@@ -126,7 +124,7 @@ def _check(config: Config) -> None:
             raise BadInput(f"EnvName {config.env_name}: {cause}")
 
 
-def _ram_estimate(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+def _ram_estimate(config: Config, spec: EnvSpec, placement: Placement) -> int:
     """A save holds the archive three times. A frame is counted whole, though it is kept compressed."""
     frame = sum(math.prod(shape) * (4 if name == "vector" else 1) for name, shape in spec.shapes.items())
     in_a_round = 4 * frame * config.steps_per_update
@@ -135,18 +133,4 @@ def _ram_estimate(algorithm: Algorithm, config: Config, spec: EnvSpec, placement
     )
 
 
-def _refuse(*_: object) -> NoReturn:
-    raise BadInput(NO_POLICY)
-
-
-SEARCH = Algorithm(
-    build_network=_refuse,
-    actor=LocalActor,
-    slot_layout=_refuse,
-    train=run_search,
-    samples_per_step=_refuse,
-    build_agent=None,
-    start_runner=None,
-    ram_estimate=_ram_estimate,
-    check=_check,
-)
+SEARCH = Algorithm(run_search, policy=None, ram_estimate=_ram_estimate, check=_check)

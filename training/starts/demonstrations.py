@@ -5,18 +5,19 @@ A run's checkpoints keep the route, so the search may go on or go away.
 
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from rnd.environments.atari_ids import find_rom
+from rnd.environments.frames import Frame
 from rnd.environments.probe import ask_probe
 from rnd.environments.starts import MakeStarts
+from rnd.training.runs.run import Run
 from rnd.training.search.playback import route_settings
 from rnd.training.search.route_files import BEST
 from rnd.training.search.routes import describe_route
-from rnd.training.starts.along_route import follow_route, mostly_along_route
+from rnd.training.starts.along_route import Points, follow_route, mostly_along_route
 from rnd.util.config.schema import Config
 from rnd.util.console import note, say
 from rnd.util.errors import BadInput
@@ -32,16 +33,30 @@ class _RouteFile(BaseModel):
     rewards: list[float]
 
 
-class Demonstration(NamedTuple):
-    route: SavedRoute
-    frames: dict[str, np.ndarray]  # each part [steps, *shape], before each action
-    starts: MakeStarts
+def check_demonstration(config: Config, state: dict[str, Any]) -> None:
+    if config.demonstrations:
+        demonstrate(config, _route_of(config, state))
 
 
-def kept_route(config: Config, state: dict[str, Any] | None) -> SavedRoute | None:
+def load_demonstration(run: Run) -> tuple[Frame, list[Any], MakeStarts]:
+    """The route's frames and actions, and the starts along it. All checkpoints from now on keep the route."""
+    config = run.config
+    with run.ranks.together():
+        found = _route_of(config, run.saved_state or {}) if run.ranks.leads else {}
+    run.constants["demonstration"] = route = run.ranks.follow(found)
+    source = f"after {route['agent_steps']:,} steps of {route['source']}"
+    say(f"Route:       {_outcome(route['rewards'])}, {source}")
+    if len(route["actions"]) > config.max_steps_per_episode:
+        note(f"MaxStepsPerEpisode {config.max_steps_per_episode:,} ends every episode before the route's end")
+    with run.ranks.together():
+        frames, points = demonstrate(config, route)
+    return frames, route["actions"], partial(mostly_along_route, points, route["rewards"], config.seed)
+
+
+def _route_of(config: Config, state: dict[str, Any]) -> SavedRoute:
     """The one in a checkpoint's `state`, unless a branch names another search."""
-    route = (state or {}).get("demonstration")
-    return route if route and route["source"] == config.demonstrations else None
+    kept = state.get("demonstration")
+    return kept if kept and kept["source"] == config.demonstrations else read_route(config)
 
 
 def read_route(config: Config) -> SavedRoute:
@@ -63,8 +78,11 @@ def read_route(config: Config) -> SavedRoute:
     return route.model_dump() | {"source": config.demonstrations}
 
 
-def demonstrate(config: Config, route: SavedRoute) -> Demonstration:
-    """Raises BadInput unless the route earns its rewards under these settings."""
+def demonstrate(config: Config, route: SavedRoute) -> tuple[Frame, Points]:
+    """The frames before its actions, [steps, *shape], and the points to restart from.
+
+    Raises BadInput unless the route earns its rewards under these settings.
+    """
     settings = route_settings(config, config.seed)
     rewards, frames, points = ask_probe(
         config, settings, follow_route, settings, route["actions"], route["reset_seed"]
@@ -74,14 +92,7 @@ def demonstrate(config: Config, route: SavedRoute) -> Demonstration:
             f"the route of Demonstrations {route['source']} scores {_outcome(route['rewards'])} there, and "
             f"{_outcome(rewards)} here. Use the search's FrameSkip, EnvKwargs, EnvWrappers and UseActionMasks"
         )
-    return Demonstration(route, frames, partial(mostly_along_route, points, rewards, config.seed))
-
-
-def announce(config: Config, route: SavedRoute) -> None:
-    found = f"after {route['agent_steps']:,} steps of {route['source']}"
-    say(f"Route:       {_outcome(route['rewards'])}, {found}")
-    if len(route["actions"]) > config.max_steps_per_episode:
-        note(f"MaxStepsPerEpisode {config.max_steps_per_episode:,} ends every episode before the route's end")
+    return frames, points
 
 
 def _outcome(rewards: list[float]) -> str:

@@ -13,13 +13,14 @@ import torch
 
 from rnd.environments.contract import EnvSpec
 from rnd.environments.probe import probe_environment
+from rnd.training.algorithms.table import algorithm_of
 from rnd.training.idle_settings import remark_on_idle_settings
 from rnd.training.runs.folder import check_folder
 from rnd.training.runs.identity import differences
 from rnd.training.runs.source import resolve
 from rnd.training.runs.status import has_finished
-from rnd.training.runs.supervisor import check_run
 from rnd.training.settings import Request, written_config
+from rnd.training.supervisor import check_run
 from rnd.util.checkpoints import CheckpointFolder
 from rnd.util.config.schema import Config
 from rnd.util.console import format_bytes, note, say
@@ -27,7 +28,7 @@ from rnd.util.errors import BadInput
 from rnd.util.machine import CORES_VARIABLE, available_bytes, available_cores
 from rnd.util.ranks import Rank
 
-Slot = dict[str, str]  # a share of the machine, as the environment variables of the run that has it
+Share = dict[str, str]  # of the machine, as the environment variables of the run that has it
 
 
 class Job(NamedTuple):
@@ -43,8 +44,8 @@ class Job(NamedTuple):
         return is_ours and has_finished(self.folder, self.config)
 
 
-def check_sweep(runs: Mapping[Path, Request], at_once: int | None) -> tuple[list[Job], list[Slot]]:
-    """Raises BadInput, and writes nothing. There is a slot for each run that may train at one time."""
+def check_sweep(runs: Mapping[Path, Request], at_once: int | None) -> tuple[list[Job], list[Share]]:
+    """Raises BadInput, and writes nothing. There is a share for each run that may train at one time."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise BadInput("a sweep does not run under torchrun, as each of its runs has one rank")
     if at_once is not None and (not isinstance(at_once, int) or at_once < 1):
@@ -53,25 +54,25 @@ def check_sweep(runs: Mapping[Path, Request], at_once: int | None) -> tuple[list
         jobs = [_job(folder, request) for folder, request in runs.items()]
         _refuse_twins(jobs)
         _check_finished(jobs)
-        return jobs, _fitting_slots(jobs, at_once)
+        return jobs, _fitting_shares(jobs, at_once)
 
 
-def _fitting_slots(jobs: Sequence[Job], at_once: int | None) -> list[Slot]:
+def _fitting_shares(jobs: Sequence[Job], at_once: int | None) -> list[Share]:
     """Fewer runs get more cores each, and so more processes and memory: each count is tried anew."""
     configs = [job.config for job in jobs]
-    slots = share_out(configs, at_once)
+    shares = share_out(configs, at_once)
     while True:
-        ram, available = _try_unfinished(jobs, slots[0]), available_bytes()
-        if (fitting := max(1, available // max(ram, 1))) >= len(slots):
-            return slots
+        ram, available = _try_unfinished(jobs, shares[0]), available_bytes()
+        if (fitting := max(1, available // max(ram, 1))) >= len(shares):
+            return shares
         cause = f"each run needs up to {format_bytes(ram)} of the {format_bytes(available)} of memory"
         if at_once:
             raise BadInput(f"{cause}. Lower --jobs to {fitting}")
         note(f"{cause}, so fewer train at a time")
-        slots = share_out(configs, fitting)
+        shares = share_out(configs, fitting)
 
 
-def share_out(configs: Sequence[Config], at_once: int | None) -> list[Slot]:
+def share_out(configs: Sequence[Config], at_once: int | None) -> list[Share]:
     """A share does not depend on how many runs are left, since the count of threads changes the rounding."""
     devices = {
         "xla" if device == "auto" and config.use_tpu else device
@@ -83,10 +84,10 @@ def share_out(configs: Sequence[Config], at_once: int | None) -> list[Slot]:
     count = min(at_once or (1 if is_pinned else len(gpus) or available_cores()), len(configs))
     if count > 1 and "xla" in devices:
         raise BadInput("only one process may open an XLA device, so --jobs must be 1")
-    slots = [{CORES_VARIABLE: str(max(1, available_cores() // count))} for _ in range(count)]
-    for index, slot in enumerate(slots if gpus and not is_pinned else ()):
-        slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[index % len(gpus) :: count])
-    return slots
+    shares = [{CORES_VARIABLE: str(max(1, available_cores() // count))} for _ in range(count)]
+    for index, share in enumerate(shares if gpus and not is_pinned else ()):
+        share["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[index % len(gpus) :: count])
+    return shares
 
 
 def _visible_gpus() -> list[str]:
@@ -123,13 +124,13 @@ def _check_finished(jobs: Sequence[Job]) -> None:
             if (arm := _settings(job.config, "seed")) not in specs:
                 specs[arm] = probe_environment(job.config)[0]
             if specs[arm].registration:
-                check_folder(job.folder, job.config, specs[arm], None)
+                check_folder(algorithm_of(job.config), job.folder, job.config, specs[arm], None)
 
 
-def _try_unfinished(jobs: Sequence[Job], slot: Slot) -> int:
+def _try_unfinished(jobs: Sequence[Job], share: Share) -> int:
     """Returns the most bytes of RAM that one needs. Runs that differ in their seed alone share a trial."""
     trials: dict[str, tuple[EnvSpec, int]] = {}
-    with _cores_of(slot):
+    with _cores_of(share):
         for job in (job for job in jobs if not job.is_finished):
             with _naming(job.folder):
                 config, source = resolve(job.request) if job.config.state_dict else (job.config, None)
@@ -138,14 +139,14 @@ def _try_unfinished(jobs: Sequence[Job], slot: Slot) -> int:
                     trials[arm] = spec, ram
                     for remark in (*spec.notes, *remark_on_idle_settings(job.request, config, spec)):
                         note(remark)
-                check_folder(job.folder, config, trials[arm][0], source)
+                check_folder(algorithm_of(job.config), job.folder, config, trials[arm][0], source)
     return max((ram for _, ram in trials.values()), default=0)
 
 
 @contextmanager
-def _cores_of(slot: Slot) -> Iterator[None]:
+def _cores_of(share: Share) -> Iterator[None]:
     before = os.environ.get(CORES_VARIABLE)
-    os.environ[CORES_VARIABLE] = slot[CORES_VARIABLE]
+    os.environ[CORES_VARIABLE] = share[CORES_VARIABLE]
     try:
         yield
     finally:

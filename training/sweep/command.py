@@ -8,7 +8,7 @@ import filelock
 from rnd.training.report import folder as report_folder
 from rnd.training.runs.status import State
 from rnd.training.settings import Request
-from rnd.training.sweep.checks import Job, Slot, check_sweep
+from rnd.training.sweep.checks import Job, Share, check_sweep
 from rnd.training.sweep.scheduler import run_jobs
 from rnd.util import descendants
 from rnd.util.console import say, warn
@@ -40,12 +40,12 @@ def sweep(
         raise BadInput(f"--out {out} is a run folder. A sweep needs a folder for its runs")
     report_folder.check_out(out / _REPORT)
     chosen = dict(runs if index is None else [list(runs.items())[index]])
-    jobs, slots = prepare(chosen, at_once)
+    jobs, shares = prepare(chosen, at_once)
     if dry_run:
         for number, job in enumerate(jobs, start=index or 0):
             say(f"{number:>{len(str(len(runs)))}}  {job.folder}{'  (finished)' * job.is_finished}")
         return list(chosen)
-    states = run_jobs(jobs, slots, stop)
+    states = run_jobs(jobs, shares, stop)
     has_logs = any((folder / METRICS).exists() for folder in runs)
     lacks_report = index is None and has_logs and not _write_report(out)
     require_finished(states)
@@ -67,18 +67,18 @@ def _write_report(out: Path) -> bool:
     return True
 
 
-def prepare(runs: Mapping[Path, Request], at_once: int | None) -> tuple[Sequence[Job], Sequence[Slot]]:
+def prepare(runs: Mapping[Path, Request], at_once: int | None) -> tuple[Sequence[Job], Sequence[Share]]:
     """Check any set of runs, which need not be a grid, and say how they will share the machine."""
     say(f"Checking {_count(len(runs), 'run')}")
     descendants.follow_this_process()
-    jobs, slots = check_sweep(runs, at_once)
-    share = _count(int(slots[0][CORES_VARIABLE]), "core")
-    if gpus := slots[0].get("CUDA_VISIBLE_DEVICES"):
-        share += f" and {_count(len(gpus.split(',')), 'GPU')}"
+    jobs, shares = check_sweep(runs, at_once)
+    each = _count(int(shares[0][CORES_VARIABLE]), "core")
+    if gpus := shares[0].get("CUDA_VISIBLE_DEVICES"):
+        each += f" and {_count(len(gpus.split(',')), 'GPU')}"
     finished = sum(job.is_finished for job in jobs)
     counts = f"{len(jobs) - finished:,} to train, {finished:,} finished"
-    say(f"Sweep: {counts}; {len(slots)} at a time, each with {share}")
-    return jobs, slots
+    say(f"Sweep: {counts}; {len(shares)} at a time, each with {each}")
+    return jobs, shares
 
 
 def require_finished(states: Mapping[Path, State]) -> None:

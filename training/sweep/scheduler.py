@@ -1,4 +1,4 @@
-"""The sweep's process. It owns a `rnd train` in each slot, and a claim on that run's folder.
+"""The sweep's process. It owns a `rnd train` in each share of the machine, and a claim on that run's folder.
 
 It keeps no state on disk: the run folders say what is left to do. So the same command resumes a sweep, and
 several may work on the same runs, each taking those that no other has claimed.
@@ -15,7 +15,7 @@ import filelock
 from rnd.launcher import Call
 from rnd.training.runs.display import Display
 from rnd.training.runs.status import State, gist, last_line, read_failure, record_failure, steps_left
-from rnd.training.sweep.checks import Job, Slot
+from rnd.training.sweep.checks import Job, Share
 from rnd.util.console import note, say, warn
 from rnd.util.errors import Stopped
 from rnd.util.files import is_locked
@@ -28,26 +28,26 @@ Until = Callable[[Path], bool]
 
 class _Started(NamedTuple):
     job: Job
-    slot: Slot
+    share: Share
     claim: filelock.BaseFileLock
     call: Call
 
 
 def run_jobs(
-    jobs: Sequence[Job], slots: Sequence[Slot], stop: StopFlag, until: Until | None = None
+    jobs: Sequence[Job], shares: Sequence[Share], stop: StopFlag, until: Until | None = None
 ) -> dict[Path, State]:
     """Returns how each run ended. On a stop request, all save, and then it raises Stopped.
 
     A run whose folder satisfies `until` is saved and stopped short of its budget, and counts as finished.
     The benchmarks use that.
     """
-    scheduler = _Scheduler(jobs, slots, until or (lambda _: False))
+    scheduler = _Scheduler(jobs, shares, until or (lambda _: False))
     with stop.deferring(), Display("sweep", scheduler.steps, scheduler.budget) as display:
         try:
             while (scheduler.waiting or scheduler.started) and not stop.signal_number:
                 before = scheduler.steps
                 scheduler.collect()
-                scheduler.fill_slots()
+                scheduler.fill_shares()
                 display.advance(scheduler.steps - before, scheduler.status())
                 time.sleep(_POLL_SECONDS if scheduler.waiting or scheduler.started else 0)
         finally:
@@ -59,8 +59,8 @@ def run_jobs(
 
 
 class _Scheduler:
-    def __init__(self, jobs: Sequence[Job], slots: Sequence[Slot], until: Until) -> None:
-        self._free, self._until = list(slots), until
+    def __init__(self, jobs: Sequence[Job], shares: Sequence[Share], until: Until) -> None:
+        self._free, self._until = list(shares), until
         self.ended: dict[Path, State] = {job.folder: "finished" for job in jobs if self._is_done(job)}
         self.waiting = {job.folder: job for job in jobs if job.folder not in self.ended}
         self.started: dict[Path, _Started] = {}
@@ -80,7 +80,7 @@ class _Scheduler:
         counts.update(running=len(self.started), waiting=len(self.waiting))
         return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
 
-    def fill_slots(self) -> None:
+    def fill_shares(self) -> None:
         for folder, job in list(self.waiting.items()):
             if not self._free:
                 return
@@ -95,12 +95,12 @@ class _Scheduler:
                 claim.release()
                 self._end(folder, "finished")
             else:
-                slot = self._free.pop(0)
-                self.started[folder] = _Started(job, slot, claim, _start(job, slot))
+                share = self._free.pop(0)
+                self.started[folder] = _Started(job, share, claim, _start(job, share))
 
     def collect(self) -> None:
         """Take note of the runs' progress, and of those that have ended."""
-        for folder, (job, slot, claim, call) in list(self.started.items()):
+        for folder, (job, share, claim, call) in list(self.started.items()):
             if (status := call.process.poll()) is None:
                 before, self._made[folder] = self._made[folder], last_line(folder)["agent_steps"]
                 if self._made[folder] > before and self._until(folder):
@@ -116,7 +116,7 @@ class _Scheduler:
                     record_failure(folder, error)
                 self._end(folder, "failed" if status else "finished")
             claim.release()
-            self._free.append(slot)
+            self._free.append(share)
             del self.started[folder]
 
     def stop_all(self) -> None:
@@ -152,7 +152,7 @@ def _claim(folder: Path) -> filelock.BaseFileLock | None:
     return claim
 
 
-def _start(job: Job, slot: Mapping[str, str]) -> Call:
+def _start(job: Job, share: Mapping[str, str]) -> Call:
     """The settings travel as they were checked, so that an edit to their file cannot split the sweep."""
     request = {
         "command": "train",
@@ -162,4 +162,4 @@ def _start(job: Job, slot: Mapping[str, str]) -> Call:
     }
     (job.folder / FAILURE).unlink(missing_ok=True)
     with (job.folder / CONSOLE).open("ab") as console:
-        return Call(request, console, slot)
+        return Call(request, console, share)

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnd.agents.hogwild import private_state
 from rnd.bonus import Bonus, Transitions
 from rnd.bonus.base import environment_keys
 from rnd.bonus.intrinsic import raw_rewards
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
-from rnd.execution.hogwild import private_state
 from rnd.rollout import Steps
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.seeds import derive_seed

@@ -10,13 +10,13 @@ import torch
 import yaml
 
 from rnd.agents.a2c import A2CAgent
+from rnd.agents.hogwild import SharedOptimizer
 from rnd.agents.q_learning import QAgent
-from rnd.execution.hogwild import SharedOptimizer
 from rnd.networks.q_network import QNetwork
 from rnd.rollout import gather, stack_indices
 from rnd.training.algorithms import table as algorithms
 from rnd.training.algorithms.replay.store import Replay
-from rnd.training.evaluation.command import evaluate
+from rnd.training.commands.evaluate import evaluate
 from rnd.training.report.groups import group_runs
 from rnd.training.report.records import read_runs
 from rnd.training.settings import PRESETS, Request

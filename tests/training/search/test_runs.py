@@ -12,7 +12,7 @@ from ale_py import Action, ALEInterface, roms
 
 import rnd
 from rnd.training.commands.cli import main
-from rnd.training.evaluation.command import describe, evaluate
+from rnd.training.commands.evaluate import describe, evaluate
 from rnd.training.report.command import write_report
 from rnd.training.runs import status
 from rnd.util.errors import BadInput, RunFailed

@@ -4,23 +4,23 @@ An update here is a round of many gradient steps, which ends when the shared cou
 the pause, this process merges the workers' statistics, logs, and saves.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+from rnd.agents.hogwild import merge_increments, statistics_of
 from rnd.agents.train_state import TrainState
 from rnd.environments.contract import EnvSpec
-from rnd.execution.hogwild import merge_increments, statistics_of
-from rnd.training.algorithm import Algorithm
 from rnd.training.algorithms.a3c.shared_parameters import SharedParameters, shared_layout
 from rnd.training.algorithms.a3c.worker import HogwildWorker, build_agent
-from rnd.training.algorithms.actor_critic import A2C
+from rnd.training.algorithms.actor_critic import A2C_POLICY
+from rnd.training.algorithms.runner_group import RunnerGroup
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.collect.log import EpisodeLog
-from rnd.training.collect.runner_group import RunnerGroup
 from rnd.training.evaluation.background import BackgroundEvaluation
+from rnd.training.extensions import encoder_class
 from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights
+from rnd.training.runs.algorithm import Algorithm
 from rnd.training.runs.init_from import lacks_statistics
 from rnd.training.runs.run import Run
 from rnd.training.trainer import resume, warm_up
@@ -40,7 +40,7 @@ def run_hogwild(run: Run) -> None:
     """Train until the budget is spent, or until a stop request, which ends any update but the last early."""
     config, spec = run.config, run.spec
     # This process's copy of the networks follows the workers at each pause.
-    merged = build_agent(run.algorithm, config, spec, Device("cpu", config, threads=1), lambda: None).state
+    merged = build_agent(A2C_POLICY, config, spec, Device("cpu", config, threads=1), lambda: None).state
     shared, model = SharedParameters(config, merged), SharedModel.of(merged.policy)
     with Children(config.in_process, config.hang_seconds) as children:
         workers = _start(run, children, shared, model)
@@ -49,7 +49,7 @@ def run_hogwild(run: Run) -> None:
             resume(workers, saved["runner"], run.progress.update)
             private = saved.get("bonuses", [])
         else:
-            if lacks_statistics(config, weights := run.take_initial_weights()):
+            if lacks_statistics(config, weights := run.take_initial_weights(A2C_POLICY)):
                 warm_up(config, spec, workers, lambda *_: None)
             merge_increments(merged.modules, workers.call(HogwildWorker.take_statistics))
             merged.init_from(weights)
@@ -58,7 +58,7 @@ def run_hogwild(run: Run) -> None:
         workers.call(HogwildWorker.load_networks, merged.state_dict(), private)
         shared.start_from(merged, run.progress.agent_steps, saved and saved["shared_parameters"])
         del saved
-        evaluation = BackgroundEvaluation(run, children, model)
+        evaluation = BackgroundEvaluation(run, A2C_POLICY, children, model)
 
         def state(_: Path | None) -> dict[str, Any]:
             learner, bonuses = copy_to_host(merged.state_dict()), workers.call(HogwildWorker.private_state)
@@ -112,7 +112,7 @@ def _summarize(name: str, values: list[float], workers: int) -> float:
 
 
 def _start(run: Run, children: Children, shared: SharedParameters, model: SharedModel) -> Workers:
-    common = (run.algorithm, run.config, run.spec, run.placement, shared, model, run.stop)
+    common = (A2C_POLICY, run.config, run.spec, run.placement, shared, model, run.stop)
     started = [children.start(f"worker {n}", HogwildWorker, n, *common) for n in run.placement.envs]
     workers = RunnerGroup(started, run.config, run.stop, model)
     workers.replies()
@@ -124,10 +124,10 @@ def _start(run: Run, children: Children, shared: SharedParameters, model: Shared
     return workers
 
 
-def hogwild_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+def hogwild_bytes(config: Config, spec: EnvSpec, placement: Placement) -> int:
     """An estimate of the RAM of the main process, the workers and the evaluator."""
-    weights, hidden_state_size = count_weights(algorithm, config, spec)
-    slot = layout_bytes(algorithm.slot_layout(config, spec, hidden_state_size, 1))
+    weights, hidden_state_size = count_weights(A2C_POLICY, config, spec)
+    slot = layout_bytes(A2C_POLICY.slot_layout(config, spec, hidden_state_size, 1))
     # The copy that learns, those that act, and the gradients twice; and the activations of one rollout.
     worker = 4 * 6 * weights + 20 * config.frame_stack * slot
     processes = 1 + bool(config.eval_every_steps) + config.num_workers * (not config.in_process)
@@ -136,20 +136,10 @@ def hogwild_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement
 
 
 def _check(config: Config) -> None:
-    if config.encoder == "foreground":
+    if encoder_class(config).remembers_frames:
         raise BadInput(
-            "Encoder foreground does not work under A3C, whose workers would each find their own scenes"
+            f"Encoder {config.encoder} does not work under A3C, whose workers would keep different frames"
         )
 
 
-A3C = replace(
-    A2C,
-    train=run_hogwild,
-    build_agent=None,
-    start_runner=None,
-    ram_estimate=hogwild_bytes,
-    check=_check,
-    scales_out=False,
-    on_xla=(),
-    process_per_env=True,
-)
+A3C = Algorithm(run_hogwild, A2C_POLICY, hogwild_bytes, _check, on_xla=(), process_per_env=True)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnd.agents.hogwild import MOMENTS
 from rnd.agents.train_state import TrainState
-from rnd.execution.hogwild import MOMENTS
 from rnd.util.config.schema import Config
 from rnd.util.shared import Layout, SharedArrays
 from rnd.weights import flatten, unflatten

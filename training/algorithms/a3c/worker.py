@@ -9,18 +9,17 @@ from torch import Tensor
 
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import ActorCriticSettings
+from rnd.agents.hogwild import SharedOptimizer, Statistics, WorkerStatistics, private_state
 from rnd.agents.train_state import Schedule
 from rnd.environments.contract import EnvSpec
-from rnd.execution.hogwild import SharedOptimizer, Statistics, WorkerStatistics, private_state
-from rnd.execution.peers import Peers
-from rnd.training.algorithm import Algorithm
+from rnd.peers import Peers
 from rnd.training.algorithms.a3c.shared_parameters import SharedParameters
+from rnd.training.algorithms.runner_group import RunnerProcess
 from rnd.training.collect.actor import Actor, LocalActor
 from rnd.training.collect.buffers import SharedModel, as_rollout
 from rnd.training.collect.log import EpisodeLog
-from rnd.training.collect.runner_group import RunnerProcess
 from rnd.training.learner import checked_metrics, warm_up_normalizers
-from rnd.training.networks import agent_settings, build_executor, build_policy, initial_networks
+from rnd.training.networks import PolicyKind, agent_settings, build_executor, build_policy, initial_networks
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.child import Heartbeat
 from rnd.util.config.schema import Config
@@ -33,12 +32,12 @@ from rnd.weights import flatten, weights_of
 
 
 def build_agent(
-    algorithm: Algorithm, config: Config, spec: EnvSpec, device: Device, heartbeat: Heartbeat
+    kind: PolicyKind, config: Config, spec: EnvSpec, device: Device, heartbeat: Heartbeat
 ) -> A2CAgent:
     """For one environment."""
     policy: Any
-    policy, bonus = initial_networks(algorithm, config, spec, 1, device)
-    executor = build_executor(algorithm, config, spec, device, heartbeat, Peers())
+    policy, bonus = initial_networks(kind, config, spec, 1, device)
+    executor = build_executor(kind, config, spec, device, heartbeat, Peers())
     return A2CAgent(policy, bonus, agent_settings(ActorCriticSettings, config), executor, summed=True)
 
 
@@ -47,7 +46,7 @@ class HogwildWorker(RunnerProcess):
         self,
         heartbeat: Heartbeat,
         index: int,
-        algorithm: Algorithm,
+        kind: PolicyKind,
         config: Config,
         spec: EnvSpec,
         placement: Placement,
@@ -61,18 +60,18 @@ class HogwildWorker(RunnerProcess):
         self._device = Device(in_turn(placement.learner, config.optim_device, index), config, threads)
         self._devices = {"learner": self._device.description, "actor": acts_on.description}
 
-        self._agent = agent = build_agent(algorithm, config, spec, self._device, heartbeat)
+        self._agent = agent = build_agent(kind, config, spec, self._device, heartbeat)
         moments = shared.optimizer_state(index)
         agent.state.optimizer = self._optimizer = SharedOptimizer(
             agent.state.parameters, shared["weights"], moments, config.optimizer, config.optimizer_epsilon
         )
         self._statistics = WorkerStatistics(agent.state.modules)
 
-        slot = SharedArrays(algorithm.slot_layout(config, spec, agent.policy.hidden_state_size, 1))
+        slot = SharedArrays(kind.slot_layout(config, spec, agent.policy.hidden_state_size, 1))
         self._rollout = as_rollout(slot)
 
         def build_actor() -> LocalActor:
-            return algorithm.actor(build_policy(algorithm, config, spec), [slot], acts_on, config, envs)
+            return kind.actor(build_policy(kind, config, spec), [slot], acts_on, config, envs)
 
         actor: Actor = build_actor()
         if config.target_every_steps:

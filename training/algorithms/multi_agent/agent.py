@@ -80,10 +80,10 @@ class IndependentAgents:
         means = {metric: fmean(each) for metric, each in values.items()}
         return means | own if len(self._agents) > 1 else means
 
-    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
+    def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
         return {}
 
-    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
+    def load_state_dict(self, state: dict[str, Any], replay_file: Path) -> None:
         """`state` holds it all."""
 
     def close(self) -> None:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from rnd.environments.backends.pool import split_evenly
 from rnd.environments.contract import EnvSpec
-from rnd.training.algorithm import Algorithm
+from rnd.training.algorithms.runner_group import RunnerGroup, RunnerProcess
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.collect.runner import Runner
-from rnd.training.collect.runner_group import RunnerGroup, RunnerProcess
-from rnd.training.networks import build_policy
+from rnd.training.networks import PolicyKind, build_policy
 from rnd.training.runs.run import Run
 from rnd.training.trainer import Lockstep
 from rnd.util.child import Heartbeat
@@ -28,7 +27,7 @@ class ActorProcess(RunnerProcess):
         heartbeat: Heartbeat,
         envs: range,
         device: str,
-        algorithm: Algorithm,
+        kind: PolicyKind,
         config: Config,
         spec: EnvSpec,
         slots: Sequence[SharedArrays],
@@ -36,9 +35,9 @@ class ActorProcess(RunnerProcess):
         stop: StopFlag,
     ) -> None:
         self._shared, self._turn = slots, 0
-        self._device, network = Device(device, config, threads=1), build_policy(algorithm, config, spec)
-        self._own = SharedArrays(algorithm.slot_layout(config, spec, network.hidden_state_size, len(envs)))
-        actor = algorithm.actor(network, [self._own], self._device, config, envs)
+        self._device, network = Device(device, config, threads=1), build_policy(kind, config, spec)
+        self._own = SharedArrays(kind.slot_layout(config, spec, network.hidden_state_size, len(envs)))
+        actor = kind.actor(network, [self._own], self._device, config, envs)
         super().__init__(heartbeat, config, spec, envs, actor, self._own, model, stop)
 
     def describe_device(self) -> str:
@@ -64,7 +63,7 @@ def start_actors(run: Run, loop: Lockstep) -> tuple[Runner, str]:
     config, started = run.config, []
     for number, envs in enumerate(split_evenly(config.num_workers, run.placement.env_processes)):
         device = in_turn(run.placement.actor, config.run_device, number)
-        shared = (run.algorithm, config, run.spec, loop.slots, loop.model, run.stop)
+        shared = (loop.kind, config, run.spec, loop.slots, loop.model, run.stop)
         started.append(loop.children.start(f"actor {number}", ActorProcess, envs, device, *shared))
     actors = RunnerGroup(started, config, run.stop, loop.model)
     actors.replies()

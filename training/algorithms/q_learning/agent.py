@@ -33,7 +33,7 @@ class ReplayAgent:
     interruptible = False
 
     def __init__(self, context: AgentContext, replay_apart: bool = False) -> None:
-        config, spec, policy, bonus, executor, slots, heartbeat, _ = context
+        config, spec, policy, bonus, executor, slots, heartbeat = context
         self._config, self._slots = config, slots
         self._agent = QAgent(policy, bonus, agent_settings(QSettings, config), executor)
         self.state, self.intrinsic = self._agent.state, self._agent.intrinsic
@@ -155,16 +155,20 @@ class ReplayAgent:
             "time/replay_waiting_seconds": waiting,
         }
 
-    def state_dict(self, bulk: Path | None) -> dict[str, Any]:
-        token = self._replay.call(ReplayServer.save, bulk) if bulk and self._config.save_replay else None
+    def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
+        token = (
+            self._replay.call(ReplayServer.save, replay_file)
+            if replay_file and self._config.save_replay
+            else None
+        )
         return {"exploration": self._exploration.state_dict(), "counts": dict(self._counts), "replay": token}
 
-    def load_state_dict(self, state: dict[str, Any], bulk: Path) -> None:
+    def load_state_dict(self, state: dict[str, Any], replay_file: Path) -> None:
         self._exploration.load_state_dict(state["exploration"])
         self._counts = dict(state["counts"])
         cause: str | None = "the checkpoint came without its replay buffer (SaveReplay)"
         if state["replay"]:
-            cause = self._replay.call(ReplayServer.load, bulk, state["replay"])
+            cause = self._replay.call(ReplayServer.load, replay_file, state["replay"])
         if cause and self._exploration.agent_steps:
             steps = self._config.replay_start_steps
             note(f"{cause}, so the run plays {steps:,} steps to refill it before it learns")

@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from rnd.environments.contract import EnvSpec
-from rnd.training.algorithm import Algorithm
 from rnd.training.algorithms.q_learning import actor
 from rnd.training.algorithms.q_learning.actor_processes import start_actors
 from rnd.training.algorithms.q_learning.agent import ReplayAgent
 from rnd.training.algorithms.replay.geometry import Geometry
+from rnd.training.networks import PolicyKind
 from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
-from rnd.training.trainer import run_rnd_trainer, start_runner
+from rnd.training.runs.algorithm import Algorithm
+from rnd.training.trainer import run_rnd_trainer
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.placement import Placement
@@ -40,40 +41,37 @@ def check_replay(config: Config) -> None:
         raise BadInput("NonGreedyShare adapts the weight of sigma, so it needs Exploration td or variance")
 
 
-def dqn_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
+def dqn_bytes(config: Config, spec: EnvSpec, placement: Placement) -> int:
     """An estimate of the RAM, with a full replay buffer."""
-    geometry = Geometry.of(config, spec, count_weights(algorithm, config, spec)[1], stores_intrinsic=True)
+    geometry = Geometry.of(config, spec, count_weights(_POLICY, config, spec)[1], stores_intrinsic=True)
     batches = 2 * layout_bytes(geometry.batch_layout(config.batch_size))
-    return lockstep_bytes(algorithm, config, spec, placement) + geometry.bytes + batches
+    return lockstep_bytes(_POLICY, config, spec, placement) + geometry.bytes + batches
 
 
-def r2d2_bytes(algorithm: Algorithm, config: Config, spec: EnvSpec, placement: Placement) -> int:
-    weights, hidden_state_size = count_weights(algorithm, config, spec)
+def r2d2_bytes(config: Config, spec: EnvSpec, placement: Placement) -> int:
+    weights, hidden_state_size = count_weights(_POLICY, config, spec)
     actors = placement.env_processes * (TORCH_PROCESS_BYTES * (not config.in_process) + 4 * 3 * weights)
-    own_slots = layout_bytes(algorithm.slot_layout(config, spec, hidden_state_size, config.num_workers))
-    return dqn_bytes(algorithm, config, spec, placement) + actors + own_slots
+    own_slots = layout_bytes(_POLICY.slot_layout(config, spec, hidden_state_size, config.num_workers))
+    return dqn_bytes(config, spec, placement) + actors + own_slots
 
 
 def _window_samples(config: Config) -> int:
     return config.batch_size * (config.burn_in_steps + config.sequence_steps + config.return_steps)
 
 
+_POLICY = PolicyKind(actor.build_network, actor.QActor, actor.layout, _window_samples)
 DQN = Algorithm(
-    build_network=actor.build_network,
-    actor=actor.QActor,
-    slot_layout=actor.layout,
-    train=run_rnd_trainer,
-    samples_per_step=_window_samples,
-    build_agent=ReplayAgent,
-    start_runner=start_runner,
+    train=partial(run_rnd_trainer, _POLICY, ReplayAgent),
+    policy=_POLICY,
     ram_estimate=dqn_bytes,
     check=check_replay,
     replays=True,
 )
 R2D2 = replace(
     DQN,
-    build_agent=partial(ReplayAgent, replay_apart=True),
-    start_runner=start_actors,
+    train=partial(
+        run_rnd_trainer, _POLICY, partial(ReplayAgent, replay_apart=True), start_runner=start_actors
+    ),
     ram_estimate=r2d2_bytes,
     on_xla=("learner",),
     many_actors=True,

@@ -15,25 +15,25 @@ from rnd.environments.gym_env import Codec, one_number
 from rnd.environments.multi_agent.making import require_pettingzoo
 from rnd.environments.registration import describe_registration
 from rnd.training.algorithms.table import ALGORITHMS
-from rnd.training.evaluation.acting import ActingPolicy
+from rnd.training.loading.acting import ActingPolicy
 from rnd.training.networks import load_networks
 from rnd.training.runs.identity import registration_changes, spec_as_trained
-from rnd.training.runs.source import load_checkpoint
+from rnd.training.runs.source import load_checkpoint, require_policy
 from rnd.training.settings import stored_config
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.errors import BadInput
 
 if TYPE_CHECKING:
-    from rnd.training.evaluation.loaded_agents import LoadedAgents
+    from rnd.training.loading.loaded_agents import LoadedAgents
 
 
 def load_policy(path: Path, best: bool) -> "LoadedPolicy | LoadedAgents":
     try:
-        checkpoint = load_checkpoint(path, best)
+        require_policy(checkpoint := load_checkpoint(path, best))
         if "agents" not in checkpoint["environment"]:
             return LoadedPolicy(checkpoint)
         require_pettingzoo()
-        from rnd.training.evaluation.loaded_agents import LoadedAgents
+        from rnd.training.loading.loaded_agents import LoadedAgents
 
         return LoadedAgents(checkpoint)
     except BadInput as error:
@@ -45,7 +45,8 @@ class LoadedPolicy(ActingPolicy):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         config = stored_config(checkpoint["settings"])
-        self.settings, algorithm = config.as_keys(), ALGORITHMS[config.algorithm]
+        self.settings, kind = config.as_keys(), ALGORITHMS[config.algorithm].policy
+        assert kind is not None
         settings = config.section(EnvSettings)
         with (
             closing(make_as_trained(settings)) as env,
@@ -59,8 +60,8 @@ class LoadedPolicy(ActingPolicy):
                     warnings.warn(
                         f"this is not the task that the policy was trained on: {changes}", stacklevel=4
                     )
-            networks = load_networks(algorithm, config, spec, checkpoint["state"])
-        super().__init__(algorithm, config, codec, *networks)
+            networks = load_networks(kind, config, spec, checkpoint["state"])
+        super().__init__(kind, config, codec, *networks)
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """The environment as it was trained on, with the run's time limit."""

@@ -14,7 +14,7 @@ from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.gym_env import Codec
 from rnd.networks.trunk import Trunk
 from rnd.q_targets import unrescale
-from rnd.training.algorithm import Algorithm
+from rnd.training.networks import PolicyKind
 from rnd.util.config.schema import Config
 from rnd.util.devices import Device
 from rnd.util.errors import BadInput
@@ -39,14 +39,14 @@ class ActingPolicy:
     """
 
     def __init__(
-        self, algorithm: Algorithm, config: Config, codec: Codec, network: Trunk, bonus: Bonus | None
+        self, kind: PolicyKind, config: Config, codec: Codec, network: Trunk, bonus: Bonus | None
     ) -> None:
         # A rollout of two steps: the first holds the last action and reward, and the actor plays the second.
         self._config = config = config.replace(rollout_steps=2, compile_actor=False)
         self._codec, self.network, self.bonus = codec, network, bonus
-        self._slot = SharedArrays(algorithm.slot_layout(config, codec.spec, network.hidden_state_size, 1))
+        self._slot = SharedArrays(kind.slot_layout(config, codec.spec, network.hidden_state_size, 1))
         device = Device("cpu", config, threads=1, ours=False)
-        self._actor = algorithm.actor(network, [self._slot], device, config, range(1), evaluating=True)
+        self._actor = kind.actor(network, [self._slot], device, config, range(1), evaluating=True)
         self._actor.load(flatten(weights_of(network)))
         self.last_info: dict[str, Any] | None = None
         self._needs_rewards = network.has_extra_inputs

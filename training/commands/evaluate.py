@@ -14,12 +14,12 @@ from rnd.training.algorithms.table import algorithm_of
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.evaluation.agents_video import AgentsPainter
 from rnd.training.evaluation.play import Player, play
-from rnd.training.evaluation.route import replay_best_route, route_rows
 from rnd.training.evaluation.summary import summarize
 from rnd.training.evaluation.video import Painter, recording
 from rnd.training.networks import load_networks
 from rnd.training.runs.identity import differences, registration_changes, spec_as_trained
-from rnd.training.runs.source import has_policy, load_checkpoint
+from rnd.training.runs.source import load_checkpoint
+from rnd.training.search.evaluation import replay_best_route, route_rows
 from rnd.training.settings import stored_config
 from rnd.util.config.layers import Layer
 from rnd.util.config.schema import EVALUATION, Config, names_in
@@ -33,10 +33,10 @@ from rnd.util.video import Video
 def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> dict[str, Any]:
     """Play the checkpoint at `path`, with `settings` from the flags, and return the JSON's object."""
     checkpoint = load_checkpoint(path, best)
-    if not has_policy(checkpoint):
+    trained = stored_config(checkpoint["settings"])
+    if not algorithm_of(trained).policy:
         return replay_best_route(checkpoint, video, settings)
     defaults = {name: getattr(Config(), name) for name in names_in(EVALUATION)}
-    trained = stored_config(checkpoint["settings"])
     config = trained.replace(**defaults | settings)
     is_same_env = not differences(trained, config, ["env_name"])
     config = config.replace(
@@ -48,11 +48,12 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     spec = spec_as_trained(checkpoint, config, probe_environment(config)[0])
     if is_same_env and (changes := registration_changes(checkpoint, spec)):
         warn(f"this is not the task that the checkpoint was trained on: {changes}")
-    algorithm = algorithm_of(config)
-    policy, bonus = load_networks(algorithm, config, spec, checkpoint["state"])
+    kind = algorithm_of(config).policy
+    assert kind is not None
+    policy, bonus = load_networks(kind, config, spec, checkpoint["state"])
     envs_per_process = checkpoint["envs_per_process"]
     player = Player(
-        algorithm,
+        kind,
         policy,
         SharedModel.of(policy),
         Device(device, config, 1),
@@ -107,9 +108,10 @@ def _episode_rows(result: dict[str, Any]) -> dict[str, str]:
         rows["Agents"] = ", ".join(
             f"{printable(name)} {own['mean']:.6g}" for name, own in result["agents"].items()
         )
-    if "rooms" in result:
-        counts, rooms = [len(rooms) for rooms in result["rooms"]], sorted(set().union(*result["rooms"]))
-        rows["Rooms"] = f"{sum(counts) / count:.3g} per episode; entered: {' '.join(map(str, rooms))}"
+    for name, areas in result.items():
+        if isinstance(areas, list) and isinstance(areas[0], list):  # those that each episode entered
+            entered = " ".join(map(str, sorted(set().union(*areas))))
+            rows[name.title()] = f"{sum(map(len, areas)) / count:.3g} per episode; entered: {entered}"
     if "info" in result:
         rows["Info"] = ", ".join(f"{key} {mean:.4g}" for key, mean in result["info"].items())
     return rows

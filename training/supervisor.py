@@ -16,7 +16,7 @@ from rnd.training.runs.agreement import agree_on_settings, check_machines, check
 from rnd.training.runs.folder import open_folder
 from rnd.training.runs.identity import describe_spaces, differences, environment_signature
 from rnd.training.runs.run import Run
-from rnd.training.runs.source import Source, has_policy
+from rnd.training.runs.source import Source
 from rnd.training.runs.status import recording
 from rnd.training.settings import Request, stored_config
 from rnd.util.config.schema import Config, key_of
@@ -41,14 +41,18 @@ def train(request: Request, stop: StopFlag) -> Path:
             spec, placement, ram = check_run(config, source, ranks.rank)
         check_machines(config, spec, placement, ranks)
         with ranks.together():
-            opened = held.enter_context(open_folder(config, spec, source)) if ranks.leads else (Path(), spec)
+            opened = (
+                held.enter_context(open_folder(algorithm_of(config), config, spec, source))
+                if ranks.leads
+                else (Path(), spec)
+            )
         del source
         folder, spec = ranks.follow(opened)
         if ranks.leads:
             held.enter_context(recording(folder))
         ranks.set_deadline(ranks.follow(config.hang_seconds))
         _introduce(request, config, spec, placement, ram, folder)
-        _persist(lambda: Run(algorithm_of(config), config, spec, placement, folder, stop, ranks))
+        _persist(lambda: Run(config, spec, placement, folder, stop, ranks))
         return folder
 
 
@@ -67,7 +71,8 @@ def check_run(config: Config, source: Source | None, rank: Rank) -> tuple[EnvSpe
         algorithm.replays,
     )
     _check_xla(config, placement)
-    algorithm.per_policy(spec, lambda own, _: check_extensions(config, own, algorithm))
+    for own in [policy.spec for policy in spec.policies] or [spec]:
+        check_extensions(config, own, algorithm)
     ram = _check_ram(config, spec, placement, worker_bytes)
     _check_options_fit(source, config, spec)
     return spec, placement, ram
@@ -96,10 +101,10 @@ def _check_options_fit(source: Source | None, config: Config, spec: EnvSpec) -> 
     options = ("bonus_options", "encoder_options")
     if (
         source
-        and has_policy(source.checkpoint)
+        and (kind := algorithm_of(config).policy)
         and differences(stored_config(source.checkpoint["settings"]), config, options)
     ):
-        load_networks(algorithm_of(config), config, spec, source.checkpoint["state"])
+        load_networks(kind, config, spec, source.checkpoint["state"])
 
 
 def _persist(resume: Callable[[], Run]) -> None:
@@ -130,7 +135,7 @@ def _attempt(run: Run) -> None:
     say(f"Budget:      {run.last_update:,} updates, {steps:,} steps, {frames:,} frames")
     if run.saved_update is not None:
         say(f"Resuming after update {progress.update:,} ({progress.agent_steps:,} steps)")
-    run.algorithm.train(run)
+    algorithm_of(run.config).train(run)
     if progress.update < run.last_update:
         how = "The same command" if run.config.state_dict is None else f"StateDict {run.folder}"
         say(f"Saved after update {progress.update:,}. {how} resumes the run.")
@@ -141,7 +146,7 @@ def _attempt(run: Run) -> None:
 def estimate_ram(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:
     """Of all the ranks on this machine."""
     algorithm = algorithm_of(config)
-    needed = algorithm.ram_estimate(algorithm, config, spec, placement)
+    needed = algorithm.ram_estimate(config, spec, placement)
     needed += 0 if config.in_process else placement.env_processes * worker_bytes
     needed += len(placement.envs) * _EMULATOR_BYTES if find_rom(config.env_name) else 0
     return needed * placement.rank.local_count

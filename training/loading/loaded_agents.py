@@ -14,7 +14,7 @@ from rnd.environments.multi_agent.as_trained import AsTrained
 from rnd.environments.multi_agent.making import agents_of, make_parallel
 from rnd.environments.multi_agent.specs import build_codecs, joint_spec
 from rnd.training.algorithms.table import ALGORITHMS, algorithm_of
-from rnd.training.evaluation.acting import ActingPolicy, Values
+from rnd.training.loading.acting import ActingPolicy, Values
 from rnd.training.networks import load_networks
 from rnd.training.runs.identity import spec_as_trained
 from rnd.training.settings import stored_config
@@ -35,11 +35,14 @@ class LoadedAgents:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._config = config = stored_config(checkpoint["settings"])
         self.settings, settings = config.as_keys(), config.section(EnvSettings)
+        joint, single = algorithm_of(config).policy, ALGORITHMS[config.algorithm].policy
+        assert joint is not None
+        assert single is not None
         with closing(make_parallel(settings)) as env, torch.random.fork_rng(devices=[]):
             codecs = build_codecs(env, ids := agents_of(env), settings)
             spec = spec_as_trained(checkpoint, config, joint_spec(codecs, config.share_policy))
-            loaded: Any = load_networks(algorithm_of(config), config, spec, checkpoint["state"])
-        (networks, bonuses), single = loaded, ALGORITHMS[config.algorithm]
+            loaded: Any = load_networks(joint, config, spec, checkpoint["state"])
+        networks, bonuses = loaded
         self.agents = {
             ids[name]: ActingPolicy(
                 single, config, codecs[name], networks[number], bonuses and bonuses[number]

@@ -1,0 +1,1 @@
+"""`rnd.load_policy`: a checkpoint's policy, in the user's own process."""
