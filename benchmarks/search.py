@@ -27,8 +27,7 @@ from rnd.environments.frames import pack_frame
 from rnd.training.report.statistics import Curve
 from rnd.training.runs.status import last_line
 from rnd.training.search.particles import Start, State, explore, prepare
-from rnd.training.search.playback import route_settings
-from rnd.training.search.route_files import BEST
+from rnd.training.search.route_files import BEST, route_settings
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.run_folder import saved_updates

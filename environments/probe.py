@@ -1,14 +1,16 @@
 """A child with one environment, for whatever needs no batch: it runs any function on that environment."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rnd.environments.contract import Environment, EnvSettings, EnvSpec
 from rnd.environments.factory import blaming, close_or_warn, make_environment, prepare_process
 from rnd.util.child import ChildGroup, Children, Heartbeat
-from rnd.util.config.schema import Config
 from rnd.util.machine import resident_bytes
 from rnd.util.signals import StopFlag
+
+if TYPE_CHECKING:  # pydantic would add to each child's memory
+    from rnd.util.config.schema import Config
 
 Result = TypeVar("Result")
 
@@ -45,14 +47,14 @@ def start_probes(
 
 
 def ask_probe(
-    config: Config, settings: EnvSettings, function: Callable[..., Result], *arguments: Any
+    config: "Config", settings: EnvSettings, function: Callable[..., Result], *arguments: Any
 ) -> Result:
     """The result of `function` on a new environment, in a child that lives for nothing else."""
     with Children(config.in_process, config.hang_seconds) as children:
         return start_probes(children, settings).call(Probe.apply, function, *arguments)[0]
 
 
-def probe_environment(config: Config) -> tuple[EnvSpec, int]:
+def probe_environment(config: "Config") -> tuple[EnvSpec, int]:
     """Try the environment before anything is allocated for it. Returns its spec, and a worker's bytes."""
     return ask_probe(config, config.section(EnvSettings), _describe)
 

@@ -1,8 +1,13 @@
-"""`python -m rnd` is the `rnd` command."""
+"""The `rnd` command, and `python -m rnd`. Children import this module again, so it imports the rest late."""
 
 import sys
 
-if __name__ == "__main__":
-    from rnd.training.commands.cli import main
 
+def main() -> int:
+    from rnd.training.commands import cli
+
+    return cli.main()
+
+
+if __name__ == "__main__":
     sys.exit(main())

@@ -1,4 +1,4 @@
-"""The `rnd` command. Spawned children import this module again, so its top level stays free of torch."""
+"""The `rnd` command. Its top level stays free of torch, so that errors and `--help` come quickly."""
 
 import argparse
 import json

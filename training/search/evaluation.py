@@ -9,8 +9,8 @@ from rnd.environments.contract import Choice, EnvSettings
 from rnd.environments.probe import Probe, probe_environment, start_probes
 from rnd.training.evaluation.video import Painter, recording
 from rnd.training.runs.identity import spec_as_trained
-from rnd.training.search.playback import film, route_settings
-from rnd.training.search.route_files import replay
+from rnd.training.search.playback import film
+from rnd.training.search.route_files import replay, route_settings
 from rnd.training.search.routes import ShortestRoutes, describe_route
 from rnd.training.search.search import load_bonus, search_bonus
 from rnd.training.settings import stored_config

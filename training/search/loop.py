@@ -29,8 +29,7 @@ from rnd.training.search.particles import (
     explore,
     prepare,
 )
-from rnd.training.search.playback import route_settings
-from rnd.training.search.route_files import RouteFiles
+from rnd.training.search.route_files import RouteFiles, route_settings
 from rnd.training.search.search import Search
 from rnd.util.child import ChildGroup, Children
 from rnd.util.config.schema import Config

@@ -12,13 +12,7 @@ from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import Choice, Environment, EnvSettings
 from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.recording import Shot, take_shot
-from rnd.util.config.schema import Config
 from rnd.util.seeds import derive_seed
-
-
-def route_settings(config: Config, seed: int) -> EnvSettings:
-    """Those under which a route repeats. `seed` is of the run that began the search: a branch keeps it."""
-    return config.section(EnvSettings, use_sticky_action=False, noop_starts=0, seed=seed)
 
 
 def episode_seed(settings: EnvSettings) -> int:

@@ -18,6 +18,11 @@ from rnd.util.files import write_atomically
 BEST, SHORTEST = Path("routes/best.json"), Path("routes/shortest.jsonl")
 
 
+def route_settings(config: Config, seed: int) -> EnvSettings:
+    """Those under which a route repeats. `seed` is of the run that began the search: a branch keeps it."""
+    return config.section(EnvSettings, use_sticky_action=False, noop_starts=0, seed=seed)
+
+
 def replay(config: Config, settings: EnvSettings, finishes: Sequence[Finish]) -> list[dict[str, Any]]:
     """The routes as their files have them, played side by side, each in a new process."""
     with Children(config.in_process, config.hang_seconds) as children:

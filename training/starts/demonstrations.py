@@ -14,8 +14,7 @@ from rnd.environments.frames import Frame
 from rnd.environments.probe import ask_probe
 from rnd.environments.starts import MakeStarts
 from rnd.training.runs.run import Run
-from rnd.training.search.playback import route_settings
-from rnd.training.search.route_files import BEST
+from rnd.training.search.route_files import BEST, route_settings
 from rnd.training.search.routes import describe_route
 from rnd.training.starts.along_route import Points, follow_route, mostly_along_route
 from rnd.util.config.schema import Config

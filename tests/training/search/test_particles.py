@@ -8,7 +8,8 @@ from rnd.environments.factory import make_environment
 from rnd.environments.frames import pack_frame
 from rnd.environments.snapshot import NotRestorable, Snapshot
 from rnd.training.search.particles import Start, State, explore, prepare
-from rnd.training.search.playback import episode_seed, route_settings
+from rnd.training.search.playback import episode_seed
+from rnd.training.search.route_files import route_settings
 from rnd.util.config.schema import Config
 from tests.mazes import Odometer
 
