@@ -13,7 +13,7 @@ from typing import NamedTuple
 from benchmarks import curves, harness
 from rnd.training.report.statistics import Curve
 from rnd.training.runs.status import last_line
-from rnd.training.search.route_files import BEST
+from rnd.util.run_folder import BEST
 
 SEEDS = (0, 1, 2)  # tuning used 100 and up
 _SEARCH = {"algorithm": "search", "in_process": True, "env_processes": 1, "total_steps": 500_000}

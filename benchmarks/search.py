@@ -1,6 +1,6 @@
 """Every measurement of `rnd search`. Its scores are of routes, found with restores.
 
-  runs     five seeds, the control with random winners, and three other games: the table and the figure
+  runs     five seeds, the control with random selection, and three other games: the table and the figure
   rate     steps per second on all cores
   memory   a search of ten times the usual budget, with its memory at each tenth
   games    whether restores are exact in every Atari game
@@ -27,10 +27,10 @@ from rnd.environments.frames import pack_frame
 from rnd.training.report.statistics import Curve
 from rnd.training.runs.status import last_line
 from rnd.training.search.particles import Start, State, explore, prepare
-from rnd.training.search.route_files import BEST, route_settings
+from rnd.training.search.route_files import route_settings
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
-from rnd.util.run_folder import saved_updates
+from rnd.util.run_folder import BEST, saved_updates
 
 _SEARCH: harness.Settings = {"algorithm": "search"}
 _BUDGET, _RATE_STEPS, _POINTS = 3_000_000, 200_000, 150
@@ -47,7 +47,7 @@ class Arm(NamedTuple):
 
 _ARMS = {
     "rnd": Arm("RND", (0, 1, 2, 3, 4), {}),
-    "random": Arm("random winners", (0, 1, 2, 3, 4), {"bonus": "none"}),
+    "random": Arm("random selection", (0, 1, 2, 3, 4), {"bonus": "none"}),
     "pitfall": Arm("Pitfall", (0,), {"env_name": "Pitfall"}),
     "venture": Arm("Venture", (0,), {"env_name": "Venture"}),
     "private-eye": Arm("PrivateEye", (0,), {"env_name": "PrivateEye"}),
@@ -70,15 +70,17 @@ def _has_met_the_targets(folder: Path) -> bool:
 
 
 def _table_row(arm: Arm, seed: int, folder: Path, measures: dict[str, Curve]) -> str:
-    best = json.loads((folder / BEST).read_text())
-    cells = [arm.label, str(seed), f"{measures['score'][0][-1] / 1e6:.2f}M"]
+    cells = [arm.label, str(seed), f"{last_line(folder)['agent_steps'] / 1e6:.2f}M"]
     for measure, target in _TARGETS:
         steps, values = measures.get(measure, (np.zeros(0), np.zeros(0)))
         reached = steps[values >= target]
         cells.append(f"{reached[0] / 1e6:.2f}M" if len(reached) else "-")
     rooms = f"{measures['rooms'][1][-1]:.0f}" if "rooms" in measures else "-"
-    cells += [rooms, f"{best['score']:,.0f}", f"{best['length']:,}", str(len(best.get("rooms", ())) or "-")]
-    return f"| {' | '.join(cells)} |"
+    route = ["-"] * 3
+    if (folder / BEST).exists():
+        best = json.loads((folder / BEST).read_text())
+        route = [f"{best['score']:,.0f}", f"{best['length']:,}", str(len(best.get("rooms", ())) or "-")]
+    return f"| {' | '.join([*cells, rooms, *route])} |"
 
 
 def _draw(kept: curves.Arms) -> None:
@@ -104,7 +106,7 @@ def compare_runs(options: argparse.Namespace) -> None:
     )
     print("|---" * 10 + "|")
     for folder, (arm, seed) in runs.items():
-        if (folder / BEST).exists():
+        if last_line(folder)["agent_steps"]:
             print(_table_row(_ARMS[arm], seed, folder, measures := _measures(folder)))
             for measure, curve in measures.items():
                 kept.setdefault((arm, measure), {})[seed] = curves.thin(curve, _POINTS)

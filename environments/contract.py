@@ -35,6 +35,7 @@ class EnvSettings:
     terminal_on_life_loss: bool
     seed: int
     share_policy: bool = False
+    trained_on: dict[str, Any] | None = None  # a spec's `signature`, which the spaces are read to fit
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,28 @@ class EnvSpec:
     grids: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the start and shape of integer arrays in the vector
     renders: bool = False  # it has the render mode rgb_array
     registration: dict[str, str] | None = None  # what a Gymnasium id stands for
-    # With a stack of color pictures read as numbers, for a checkpoint whose networks were built so.
-    flat_shapes: Shapes | None = None
+    parts: tuple[str, ...] = ()  # each array of its observations and actions in words, in the order read
+    faults: tuple[str, ...] = ()  # a new run is refused for them, and one that exists goes on with a warning
     continuous: bool = False
     components: tuple[int, ...] = ()  # the choices of each, where an action is an index for each component
     choices: tuple[int, ...] = ()  # of each component of a discrete Gymnasium space, joint head or not
     masked: bool = False  # the vector ends with a flag for each of `actions`, 1 where it is allowed
     agents: dict[str, "EnvSpec"] = field(default_factory=dict)  # a PettingZoo environment's, by name
     share_policy: bool = False
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        """What a checkpoint's networks depend on, in builtins. A key that is missing is unknown."""
+        if self.agents:  # a list, since their order is that of the slots and the actor's weights
+            return {"agents": [[name, own.signature] for name, own in self.agents.items()]}
+        return {
+            "shapes": {name: list(shape) for name, shape in self.shapes.items()},
+            "actions": self.actions,
+            "continuous": self.continuous,
+            "components": list(self.components),
+            **({"choices": list(self.choices)} if self.choices else {}),
+            **({"parts": list(self.parts)} if self.parts else {}),
+        }
 
     @property
     def policies(self) -> list["PolicySpec"]:
@@ -97,6 +112,11 @@ class Step(NamedTuple):
     life_lost: bool = False
     info: Mapping[str, Any] = {}  # for the logs, never for the agent: see environments/episodes.py
     position: Position | None = None
+    task_reward: float | None = None  # before EnvWrappers, if there are any. Scores are of this one
+
+    @property
+    def points(self) -> float:
+        return self.reward if self.task_reward is None else self.task_reward
 
 
 class Environment(Protocol):

@@ -2,6 +2,7 @@
 
 import copy
 import zlib
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -26,7 +27,8 @@ class Copies:
         self._kept: dict[tuple, tuple[Moment, Any]] = {}  # by the actions before, the latest used last
 
     def keep(self, actions: tuple, moment: Moment) -> None:
-        self._kept[actions] = copy.deepcopy(moment), generators.save_globals()
+        """Raises NotRestorable if the copy differs from its original."""
+        self._kept[actions] = _checked_copy(moment), generators.save_globals()
         if len(self._kept) > _MOST_COPIES:
             del self._kept[next(filter(None, self._kept))]  # never the beginning
 
@@ -40,6 +42,31 @@ class Copies:
         return None
 
 
+def _checked_copy(original: Any) -> Any:
+    twin = copy.deepcopy(original)
+    if _differ(original, twin, set()):  # as with EzPickle, whose copy is built anew from its arguments
+        raise NotRestorable("a copy of the environment differs from it")
+    return twin
+
+
+def _differ(ours: Any, theirs: Any, seen: set[int]) -> bool:
+    """In any number, text or array that can be reached through attributes and containers."""
+    if ours is theirs or id(ours) in seen or callable(ours):
+        return False
+    if type(ours) is not type(theirs):
+        return True
+    if isinstance(ours, int | float | str | bytes | np.generic | np.ndarray):
+        return np.asarray(ours).dtype != object and np.asarray(ours).tobytes() != np.asarray(theirs).tobytes()
+    seen.add(id(ours))
+    if isinstance(ours, set | frozenset):
+        return len(ours) != len(theirs) or (all(map(np.isscalar, ours)) and ours != theirs)
+    if isinstance(ours, dict | list | tuple | deque):
+        pairs = zip(*(own.values() if isinstance(own, dict) else own for own in (ours, theirs)), strict=False)
+        return len(ours) != len(theirs) or any(_differ(left, right, seen) for left, right in pairs)
+    attributes = getattr(ours, "__dict__", {})
+    return any(_differ(value, vars(theirs).get(name), seen) for name, value in attributes.items())
+
+
 def try_copies(env: GymEnv, seed: int, heartbeat: Callable[[], None]) -> tuple[Copies | None, Frame, int]:
     """Try both ways back to the episode of that seed, on a new environment. Raises NotRestorable.
 
@@ -51,7 +78,7 @@ def try_copies(env: GymEnv, seed: int, heartbeat: Callable[[], None]) -> tuple[C
         rng, seen = np.random.default_rng(0), zlib.crc32(pack_frame(frame))
         for length in range(_TRIAL_STEPS):
             heartbeat()
-            env = copy.deepcopy(env) if copying and length in _COPIED_IN_TRIAL else env
+            env = _checked_copy(env) if copying and length in _COPIED_IN_TRIAL else env
             step = env.step(random_action(env.spec, frame, rng))
             seen = zlib.crc32(pack_frame(frame := step.frame) + repr(step.reward).encode(), seen)
             if step.terminated or step.truncated:

@@ -14,6 +14,8 @@ MAX_INFO_KEYS = 64
 SUCCESS = "is_success"
 _LARGEST = 3e38  # as TensorBoard keeps float32
 MEASURES = "measures"  # the key of `Starts.measures`, in an episode that did not begin at the reset
+WRAPPED_RETURN = "wrapped_return"  # beside the score, where EnvWrappers have changed a reward
+_DEEPEST_INFO, _CLOCK = 4, "episode/t"  # the second is RecordEpisodeStatistics', and would never repeat
 Episode = dict[str, Any]  # builtins only
 
 
@@ -23,10 +25,16 @@ def new_episode() -> Episode:
 
 def add_step(episode: Episode, step: Step, area: str = "") -> None:
     """`area` is the spec's word for one."""
-    episode["score"] += step.reward
+    if step.reward != step.points or WRAPPED_RETURN in episode:
+        episode[WRAPPED_RETURN] = _wrapped_return(episode) + step.reward
+    episode["score"] += step.points
     episode["length"] += 1
     if step.position and step.position.area not in (entered := episode.setdefault(f"{area}s", [])):
         entered.append(step.position.area)
+
+
+def _wrapped_return(episode: Episode) -> float:
+    return episode[WRAPPED_RETURN if WRAPPED_RETURN in episode else "score"]
 
 
 def areas_of(episode: Episode) -> dict[str, list[int]]:
@@ -54,6 +62,20 @@ def info_means(episodes: Sequence[Episode], keys: Iterable[str] | None = None) -
     return means if keys is None else {key: means[key] for key in keys if key in means}
 
 
+def info_counts(episodes: Sequence[Episode], keys: Iterable[str]) -> dict[str, int]:
+    """Over how many episodes those means are that are not over all."""
+    counts = {
+        key: sum(key in episode.get("info", ()) for episode in episodes) for key in keys if key != SUCCESS
+    }
+    return {key: count for key, count in counts.items() if count < len(episodes)}
+
+
+def mean_wrapped_return(episodes: Sequence[Episode]) -> float | None:
+    if any(WRAPPED_RETURN in episode for episode in episodes):
+        return fmean(_wrapped_return(episode) for episode in episodes)
+    return None
+
+
 def scores_by_agent(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     """Of the episodes in which each agent took part. It is empty unless there are several agents."""
     scores = defaultdict(list)
@@ -68,16 +90,14 @@ def warn_of_too_many_keys() -> None:
     warn(f"the environment's info has more than {MAX_INFO_KEYS} numbers, and the later ones are left out")
 
 
-def scalars(info: Mapping[str, Any]) -> dict[str, float]:
-    """Its booleans and finite numbers, of any library."""
-    plain = {
-        str(key): value.item()
-        if getattr(value, "shape", None) in ((), (1,)) and hasattr(value, "item")
-        else value
-        for key, value in info.items()
-    }
-    return {
-        key: value
-        for key, value in plain.items()
-        if type(value) in (bool, int, float) and abs(value) <= _LARGEST
-    }
+def scalars(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """Its booleans and finite numbers, of any library. Those in a nested mapping are named `outer/inner`."""
+    found: dict[str, float] = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping) and prefix.count("/") < _DEEPEST_INFO:
+            found |= scalars(value, f"{prefix}{key}/")
+        elif getattr(value, "shape", None) in ((), (1,)) and hasattr(value, "item"):
+            value = value.item()
+        if type(value) in (bool, int, float) and abs(value) <= _LARGEST and f"{prefix}{key}" != _CLOCK:
+            found[f"{prefix}{key}"] = value
+    return found

@@ -11,7 +11,6 @@ from rnd.environments import generators
 from rnd.environments.atari_env import AtariEnv
 from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import Environment, EnvSettings, is_multi_agent
-from rnd.environments.frames import Shapes
 from rnd.environments.gym_env import GymEnv
 from rnd.environments.making import user_modules
 from rnd.environments.multi_agent.parallel_env import ParallelEnvironment
@@ -26,7 +25,6 @@ def make_environment(
     settings: EnvSettings,
     number: int = 0,
     heartbeat: Callable[[], None] = lambda: None,
-    shapes: Shapes | None = None,
     renders: bool = False,
 ) -> Environment:
     """The run's environment of that `number`, which seeds whatever its constructor draws."""
@@ -35,7 +33,7 @@ def make_environment(
         return Replayable(ParallelEnvironment(settings, renders), heartbeat)
     if rom := find_rom(settings.env_name):
         return AtariEnv(rom, settings, heartbeat)
-    return Replayable(GymEnv(settings, shapes, renders), heartbeat)
+    return Replayable(GymEnv(settings, renders), heartbeat)
 
 
 def prepare_process(settings: EnvSettings) -> None:

@@ -1,6 +1,7 @@
 """Any Gymnasium environment behind our contract. environments/replay.py adds the snapshots."""
 
 import dataclasses
+import math
 import os
 import re
 from collections.abc import Callable
@@ -14,9 +15,9 @@ from gymnasium import spaces
 from rnd.environments import generators
 from rnd.environments.actions import MASK, DiscreteActions, action_writer
 from rnd.environments.contract import Choice, EnvSettings, EnvSpec, Step
-from rnd.environments.frames import Frame, Shapes
+from rnd.environments.frames import Frame
 from rnd.environments.making import layers, make_gymnasium
-from rnd.environments.observations import ObservationReader, as_array
+from rnd.environments.observations import ObservationReader, as_array, describe_parts, in_order
 from rnd.environments.registration import describe_registration
 from rnd.util.errors import BadInput
 
@@ -29,16 +30,16 @@ _LOST_MOMENTS = (
 
 
 class Codec:
-    """Translates an environment's observations into frames, and the policy's choices into its actions.
+    """Translates an environment's observations into frames, and the policy's choices into its actions."""
 
-    `shapes` are those of the networks, where there are some already.
-    """
-
-    def __init__(self, env: gymnasium.Env, settings: EnvSettings, shapes: Shapes | None = None) -> None:
+    def __init__(self, env: gymnasium.Env, settings: EnvSettings) -> None:
         for name in ("observation_space", "action_space"):
             if not isinstance(space := getattr(env, name, None), gymnasium.Space):
                 raise BadInput(f"its {name} must be a gymnasium.Space, and is {space!r:.60}")
-        self.action, seen = action_writer(env.action_space), env.observation_space
+        trained_on = settings.trained_on or {}
+        taken = in_order(env.action_space, "action", trained_on.get("parts", ()))
+        seen = in_order(env.observation_space, "observation", trained_on.get("parts", ()))
+        self.action = action_writer(taken)
         self.masks = (
             self.action if settings.use_action_masks and isinstance(self.action, DiscreteActions) else None
         )
@@ -47,19 +48,21 @@ class Codec:
         if self.masks and isinstance(seen, spaces.Dict):
             seen = spaces.Dict([(key, part) for key, part in seen.items() if key != MASK])
         arguments = (seen, settings.image_height, settings.image_width)
-        read, flat = ObservationReader(*arguments), None
-        with suppress(BadInput):
-            flat = None if self.masks else ObservationReader(*arguments, flat_stacks=True)
-        self._read = read = flat if flat and flat.shapes == shapes else read
+        self._read = read = ObservationReader(*arguments)
+        if "vector" in (shapes := trained_on.get("shapes", {})) and not self.masks:
+            with suppress(BadInput):  # networks may have been built for a stack of pictures as numbers
+                flat = ObservationReader(*arguments, flat_stacks=True)
+                self._read = read = flat if [*flat.shapes.get("vector", ())] == shapes["vector"] else read
         vector = {"vector": (read.shapes.get("vector", (0,))[0] + self.action.outputs,)} if self.masks else {}
         normalizes = any(isinstance(layer, gymnasium.wrappers.NormalizeObservation) for layer in layers(env))
         self.spec = EnvSpec(
             read.shapes | vector,
             self.action.outputs,
             frames_per_step=1,
-            notes=(*read.notes, *[_LOST_MOMENTS] * normalizes),
+            notes=tuple(read.notes),
+            faults=(_LOST_MOMENTS,) * normalizes,
             grids=tuple(read.grids),
-            flat_shapes=flat.shapes if flat else None,
+            parts=(*describe_parts(seen, "observation"), *describe_parts(taken, "action")),
             continuous=self.action.continuous,
             components=self.action.components,
             choices=self.action.choices,
@@ -98,13 +101,14 @@ def _given_mask(observation: Any, info: Any) -> Any:
 
 
 class GymEnv:
-    def __init__(self, settings: EnvSettings, shapes: Shapes | None = None, renders: bool = False) -> None:
+    def __init__(self, settings: EnvSettings, renders: bool = False) -> None:
         if renders:
             draw_without_a_screen()
-        self.env = env = make_gymnasium(settings, "rgb_array" if renders else None)
+        self._task_rewards: list[Any] | None = [] if settings.env_wrappers else None
+        self.env = env = make_gymnasium(settings, "rgb_array" if renders else None, self._task_rewards)
         self._frame: Frame = {}
         try:
-            self._codec = Codec(env, settings, shapes)
+            self._codec = Codec(env, settings)
         except BadInput:
             env.close()
             raise
@@ -129,6 +133,8 @@ class GymEnv:
         return self._frame
 
     def step(self, action: Choice) -> Step:
+        if paid := self._task_rewards:
+            paid.clear()
         try:
             result = self.env.step(self._codec.action(action))
         except ValueError as error:
@@ -143,7 +149,8 @@ class GymEnv:
             truncated = truncated is not None and bool(one_number(truncated, "truncated"))
         self._frame = self._codec.frame(observation, info, terminated or truncated)
         info = info if isinstance(info, dict) else {}
-        return Step(self._frame, one_number(reward, "reward"), terminated, truncated, False, info)
+        own = None if paid is None else _total(paid)
+        return Step(self._frame, one_number(reward, "reward"), terminated, truncated, False, info, None, own)
 
     def allows(self, action: Choice) -> bool:
         return self._codec.allows(self._frame, action)
@@ -159,6 +166,14 @@ class GymEnv:
 
     def close(self) -> None:
         self.env.close()
+
+
+def _total(rewards: list[Any]) -> float | None:
+    """None where only a wrapper makes a finite number of them, as of a reward with several objectives."""
+    with suppress(BadInput):
+        total = sum((one_number(reward, "reward") for reward in rewards), 0.0)
+        return total if math.isfinite(total) else None
+    return None
 
 
 def draw_without_a_screen() -> None:

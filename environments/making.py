@@ -4,17 +4,18 @@ import difflib
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from rnd.arguments import as_arguments
 from rnd.environments import atari_ids
 from rnd.environments.contract import PARALLEL_ENV, EnvSettings
 from rnd.environments.user_modules import describe_error, import_user_class, import_user_module
-from rnd.util.arguments import as_arguments
 from rnd.util.errors import BadInput
 
 TURN_BASED = (
@@ -29,13 +30,18 @@ def user_modules(settings: EnvSettings) -> list[str]:
     return [module for name in names if (module := name.rpartition(":")[0])]
 
 
-def make_gymnasium(settings: EnvSettings, render_mode: str | None = None) -> gymnasium.Env:
+def make_gymnasium(
+    settings: EnvSettings, render_mode: str | None = None, task_rewards: list[Any] | None = None
+) -> gymnasium.Env:
+    """Each reward that the environment pays within its EnvWrappers is added to `task_rewards`."""
     with ExitStack() as on_failure:
         with naming_the_cause("Its arguments are set by EnvKwargs", bool(settings.env_kwargs)):
             env = _make_bare(settings.env_name, settings.env_kwargs, render_mode)
         on_failure.callback(env.close)
         if render_mode and env.unwrapped.render_mode is None:  # its constructor did not take or keep it
             env.unwrapped.render_mode = render_mode
+        if task_rewards is not None:  # a wrapper of ours would hide its attributes from the user's wrappers
+            env.step = partial(_step_and_note, env.step, task_rewards)  # type: ignore[method-assign]
         for name, own in _wrappers(settings):
             try:
                 with naming_the_cause(f"Give its arguments as {{{name}: {{argument: value}}}}", True):
@@ -45,6 +51,12 @@ def make_gymnasium(settings: EnvSettings, render_mode: str | None = None) -> gym
                 raise BadInput(f"the wrapper {name}: {error}") from error
         on_failure.pop_all()
     return env
+
+
+def _step_and_note(step: Callable[[Any], Any], rewards: list[Any], action: Any) -> Any:
+    if isinstance(result := step(action), tuple | list):
+        rewards.extend(result[1:2])
+    return result
 
 
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:

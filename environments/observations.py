@@ -1,7 +1,7 @@
 """Any Gymnasium observation as a frame: all its pictures in one image, and all the rest in one vector."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import le
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rnd.environments.frames import Frame
-from rnd.util.console import warn
+from rnd.util.console import warn, warn_once
 from rnd.util.errors import BadInput, RunFailed
 
 SMALLEST_PICTURE = 36  # pixels a side. Smaller ones are grids of symbols, which resizing would blur.
@@ -22,7 +22,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 class ObservationReader:
     """Checks observations against their declared space and converts them.
 
-    With `flat_stacks`, a stack of pictures with channels is read as numbers: see EnvSpec.flat_shapes.
+    With `flat_stacks`, a stack of pictures with channels is read as numbers.
     """
 
     def __init__(self, space: spaces.Space, height: int, width: int, flat_stacks: bool = False) -> None:
@@ -86,8 +86,40 @@ def leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, space
         yield path, space
 
 
-def _name(path: tuple) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in path)
+def describe_parts(space: spaces.Space, root: str) -> list[str]:
+    """Each array with its place and form. Bounds and the sizes of pictures may change, and are left out."""
+    parts = []
+    leaf: Any
+    for path, leaf in leaves(space):
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+            parts.append(f"{_name(path, root)}: {np.ravel(counts).tolist()} choices")
+        elif isinstance(leaf, spaces.Box) and _is_picture(leaf):
+            parts.append(f"{_name(path, root)}: an image of depth {_channels(leaf)}")
+        elif isinstance(leaf, spaces.Box | spaces.MultiBinary):
+            parts.append(f"{_name(path, root)}: {list(leaf.shape)} numbers")
+    return parts
+
+
+def in_order(space: spaces.Space, place: str, parts: Sequence[str]) -> spaces.Space:
+    """The equal space whose Dicts have their keys in the order of `parts`, from `describe_parts`."""
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(
+            [in_order(inner, f"{place}[{index}]", parts) for index, inner in enumerate(space)]
+        )
+    if not isinstance(space, spaces.Dict):
+        return space
+
+    def rank(key: Any) -> int:
+        return next((n for n, part in enumerate(parts) if part.startswith(f"{place}[{key!r}]")), len(parts))
+
+    return spaces.Dict(
+        [(key, in_order(space[key], f"{place}[{key!r}]", parts)) for key in sorted(space, key=rank)]
+    )
+
+
+def _name(path: tuple, root: str = "observation") -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
 
 
 def _is_picture(box: spaces.Box) -> bool:
@@ -205,7 +237,7 @@ class _Picture(_Leaf):
         super().__init__(path, box)
         self._size, self._low, self._high = (width, height), float(box.low.min()), float(box.high.max())
         self._channels_last = len(box.shape) > 2 and box.shape[-1] <= box.shape[-3]
-        self.channels = _channels(box)
+        self.channels, self._has_been_bright = _channels(box), False
 
     def __call__(self, observation: Any) -> list[np.ndarray]:
         array = self.finite(self.read(observation))
@@ -213,6 +245,11 @@ class _Picture(_Leaf):
             low, high, span = float(array.min()), float(array.max()), self._high - self._low or 1.0
             if max(self._low - low, high - self._high) > span / 510:  # more than rounding hides
                 raise self.broken(f"spans {low:g} to {high:g}")
+            self._has_been_bright |= high > 1
+            if array.dtype.kind == "f" and span > 100 and 0 <= low < high and not self._has_been_bright:
+                if np.dtype(self.space.dtype).kind != "f" and (array % 1).any():
+                    raise self.broken("is floats from 0 to 1, a black screen to the agent")
+                warn_once(f"{_name(self.path)} is from 0 to 1 so far, a black screen within {self.space}")
             array = np.rint((array - self._low) * (255 / span)).clip(0, 255).astype(np.uint8)
         array = np.moveaxis(array, -1, -3) if self._channels_last else array
         planes = array.reshape(-1, *array.shape[-2:])

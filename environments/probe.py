@@ -1,8 +1,10 @@
 """A child with one environment, for whatever needs no batch: it runs any function on that environment."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rnd.environments.actions import MASK
 from rnd.environments.contract import Environment, EnvSettings, EnvSpec
 from rnd.environments.factory import blaming, close_or_warn, make_environment, prepare_process
 from rnd.util.child import ChildGroup, Children, Heartbeat
@@ -13,6 +15,9 @@ if TYPE_CHECKING:  # pydantic would add to each child's memory
     from rnd.util.config.schema import Config
 
 Result = TypeVar("Result")
+_UNUSED_MASK = (
+    f"the environment gives an {MASK}, and its forbidden actions are taken too: add --use-action-masks"
+)
 
 
 class Probe:
@@ -54,12 +59,20 @@ def ask_probe(
         return start_probes(children, settings).call(Probe.apply, function, *arguments)[0]
 
 
-def probe_environment(config: "Config") -> tuple[EnvSpec, int]:
+def probe_environment(config: "Config", trained_on: dict[str, Any] | None = None) -> tuple[EnvSpec, int]:
     """Try the environment before anything is allocated for it. Returns its spec, and a worker's bytes."""
-    return ask_probe(config, config.section(EnvSettings), _describe)
+    return ask_probe(config, config.section(EnvSettings, trained_on=trained_on), _describe)
 
 
 def _describe(env: Environment) -> tuple[EnvSpec, int]:
     env.reset(seed=0)
-    env.step(env.any_choice())
-    return env.spec, resident_bytes()
+    step, spec = env.step(env.any_choice()), env.spec
+    by_agent = getattr(getattr(env, "inner", None), "outcomes", {})
+    for own, info in [(spec.agents[name], each.info) for name, each in by_agent.items()] or [
+        (spec, step.info)
+    ]:
+        if (MASK in info or any(f"[{MASK!r}]" in part for part in own.parts)) and not (
+            own.masked or own.continuous
+        ):
+            return replace(spec, notes=(*spec.notes, _UNUSED_MASK)), resident_bytes()
+    return spec, resident_bytes()

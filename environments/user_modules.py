@@ -9,7 +9,7 @@ from typing import Any
 
 from rnd.util.errors import BadInput
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PACKAGE = f"{Path(__file__).parent.parent}/"
 
 
@@ -45,7 +45,7 @@ def import_user_module(name: str) -> Any:
 
 def user_folders() -> list[str]:
     """The current folder, and those on the path that hold no library."""
-    return [str(Path.cwd()), *(entry for entry in sys.path if not entry.startswith(_LIBRARIES))]
+    return [str(Path.cwd()), *(entry for entry in sys.path if not entry.startswith(LIBRARIES))]
 
 
 def describe_error(error: BaseException) -> str:
@@ -53,7 +53,7 @@ def describe_error(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((*_LIBRARIES, _PACKAGE, "<"))
+        if not frame.filename.startswith((*LIBRARIES, _PACKAGE, "<"))
     ]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {' '.join(str(error).split()):.500}{where}"

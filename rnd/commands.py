@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rnd.launcher import call, named
+from rnd.launcher import call, portable
 
 PathLike = str | os.PathLike[str]
 Settings = PathLike | Mapping[str, Any] | None
@@ -27,7 +27,7 @@ def train(config: Settings = None, **overrides: Any) -> Path:
         RuntimeError: the training failed, or another process stopped it.
         KeyboardInterrupt: on an interrupt, once the run is saved.
     """
-    return Path(call("train", config=_checked(config), overrides=overrides))
+    return Path(call("train", config=_checked(config), overrides=_portable(overrides)))
 
 
 def sweep(
@@ -55,8 +55,8 @@ def sweep(
         isinstance(values, str | Mapping) or not isinstance(values, Iterable) for values in vary.values()
     ):
         raise ValueError(f"vary must give a list for each setting, like {{'seed': [0, 1]}}, not {vary!r}")
-    axes = {key: [named(value, depth=2) for value in values] for key, values in vary.items()}
-    arguments = {"config": _checked(config), "overrides": overrides, "jobs": jobs, "index": index}
+    axes = {key: [portable(value, key) for value in values] for key, values in vary.items()}
+    arguments = {"config": _checked(config), "overrides": _portable(overrides), "jobs": jobs, "index": index}
     return [Path(folder) for folder in call("sweep", out=out, vary=axes, **arguments)]
 
 
@@ -87,7 +87,9 @@ def evaluate(
         "run_device": device,
     }
     overrides = {name: value for name, value in settings.items() if value is not None}
-    return call("evaluate", run=run_or_checkpoint, best=best, video=video, fps=fps, overrides=overrides)
+    return call(
+        "evaluate", run=run_or_checkpoint, best=best, video=video, fps=fps, overrides=_portable(overrides)
+    )
 
 
 def report(
@@ -130,4 +132,8 @@ def report(
 def _checked(config: Settings) -> Settings:
     if not isinstance(config, str | os.PathLike | Mapping | None):
         raise ValueError(f"config must be a preset's name, a path or a mapping, not {config!r}")
-    return config
+    return _portable(config) if isinstance(config, Mapping) else config
+
+
+def _portable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: portable(value, name) for name, value in settings.items()}

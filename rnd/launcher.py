@@ -5,7 +5,6 @@ The other end of a call is `training/commands/launched.py`.
 
 import fcntl
 import json
-import numbers
 import os
 import signal
 import site
@@ -16,6 +15,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
+
+from rnd.arguments import tagged
 
 _HOME = Path(__file__).resolve().parent.parent  # the folder that holds the package
 
@@ -30,9 +33,7 @@ class Call:
         # Above the standard streams' numbers, one of which is free if the caller was started without it.
         with tempfile.TemporaryFile() as file:
             self._answer = os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))
-        text = json.dumps(
-            named({**request, "path": sys.path, "answer": self._answer.fileno()}), default=_plain
-        )
+        text = json.dumps({**request, "path": sys.path, "answer": self._answer.fileno()}, default=_plain)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rnd", "launched"],
             env={**os.environ, "PYTHONPATH": _python_path(), "PYTHONIOENCODING": "utf-8", **variables},
@@ -84,38 +85,28 @@ def call(command: str, **arguments: Any) -> Any:
     return outcome["result"]
 
 
-def named(tree: Any, depth: int = 0) -> Any:
-    """With plain dicts, and with names for the classes that are keys, as wrappers with arguments are.
-
-    Within a setting's value, tuples and arrays get the tags of util/arguments.py, or JSON would make lists.
-    """
-    if isinstance(tree, Mapping):
-        return {
-            _importable_name(key) if isinstance(key, type) else key: named(tree[key], depth + 1)
-            for key in tree
-        }
-    is_within_a_value = depth > 2  # below the request, the settings, and the value itself
-    if isinstance(tree, list | tuple):
-        items = [named(item, depth + 1) for item in tree]
-        return {"tuple": items} if is_within_a_value and isinstance(tree, tuple) else items
-    return {"array": tree.tolist()} if is_within_a_value and getattr(tree, "ndim", False) else tree
-
-
-def _plain(value: Any) -> Any:
-    """What JSON cannot hold: a class travels as its name, numpy as builtins, and a path as text."""
+def portable(value: Any, name: str) -> Any:
+    """The value of the setting `name` as JSON. A class travels as its name, in EnvWrappers too."""
     if isinstance(value, type):
         return _importable_name(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [portable(item, name) for item in value]
+    if isinstance(value, Mapping):
+        keys = {key: _importable_name(key) if isinstance(key, type) else str(key) for key in value}
+        return {text: tagged(value[key], f"{name}[{text!r}]") for key, text in keys.items()}
     if hasattr(value, "state_dict") or hasattr(value, "action_space"):
         raise ValueError(
             f"pass the class {type(value).__name__} and not an instance, with its arguments in "
             "bonus_options, encoder_options or env_kwargs"
         )
-    # A float32's digits are those that it prints, and not those of the nearest float64.
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Rational):
-        return float(str(value))
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    return tagged(value, name)
+
+
+def _plain(value: Any) -> Any:
+    """Of a command's other arguments, what JSON cannot hold."""
+    return value.tolist() if isinstance(value, np.ndarray) else portable(value, "an argument")
 
 
 def _importable_name(kind: type) -> str:

@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from rnd.util.console import warn_once
+
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the networks are tiny, and a second thread would mostly wait
@@ -20,6 +22,7 @@ def pytest_itemcollected(item):
 def _own_folder(tmp_path, monkeypatch):
     """Default run folders and relative paths land in the test's own folder."""
     monkeypatch.chdir(tmp_path)
+    warn_once.cache_clear()
 
 
 @pytest.fixture(autouse=True)

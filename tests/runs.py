@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import torch
+import yaml
 
 from rnd.training.settings import Request, read_settings
 from rnd.training.supervisor import train as supervise
@@ -169,6 +170,18 @@ def copy_of_the_source():
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     return source
+
+
+def make_run(name, scores=(1.0, 2.0), **settings):
+    folder = Path(name)
+    folder.mkdir(parents=True)
+    (folder / "config.yaml").write_text(yaml.safe_dump({"NumEpochs": 2, **settings}))
+    lines = (
+        {"update": n, "agent_steps": 10 * n, "time/elapsed_seconds": 3.0 * n, "episode/score": score}
+        for n, score in enumerate(scores, start=1)
+    )
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return folder
 
 
 def lines(folder, name="metrics.jsonl"):

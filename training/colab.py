@@ -19,7 +19,7 @@ from rnd.util import xla
 from rnd.util.config.layers import entries_of
 from rnd.util.console import warn
 from rnd.util.jsonl import read_lines
-from rnd.util.run_folder import CONFIG, CONSOLE, EVALUATIONS, MAP, METRICS, RECORDS, saved_updates
+from rnd.util.run_folder import CONFIG, CONSOLE, EVALUATIONS, MAP, METRICS, RECORDS, ROUTES, saved_updates
 
 _TRIAL_UPDATES = 4  # XLA compiles in the first two
 _POLL_SECONDS = 5.0
@@ -90,7 +90,7 @@ def mirrored(drive: Path, local: Path) -> Iterator[None]:
 def _pack(folder: Path, checkpoint: Path, archive: Path) -> None:
     """The logs come after the checkpoint, so they reach at least as far. A resume cuts them back."""
     others = (checkpoint.with_suffix(".replay"), checkpoint.with_name("best.pt"))
-    logs = (folder / name for name in (CONFIG, *RECORDS, EVALUATIONS, CONSOLE, MAP))
+    logs = (folder / name for name in (CONFIG, *RECORDS, EVALUATIONS, CONSOLE, MAP, *ROUTES))
     with tempfile.TemporaryFile() as packed:  # a failure here must not leave a part that passes for the whole
         with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as files:
             for path in (checkpoint, *filter(Path.exists, (*others, *logs))):

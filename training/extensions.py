@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from rnd.arguments import as_arguments
 from rnd.bonus import Bonus, CountBonus, E3BBonus, E3BRNDBonus, ICMBonus, NovelDBonus, RNDBonus, SNDBonus
 from rnd.environments.contract import EnvSpec
 from rnd.environments.user_modules import describe_error, import_user_class
 from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
 from rnd.networks.foreground import ForegroundEncoder
 from rnd.spec import ExtensionError, Grid, Spec
-from rnd.util.arguments import as_arguments
 from rnd.util.config.schema import Config
 from rnd.util.config.values import read_class_name
 from rnd.util.errors import BadInput

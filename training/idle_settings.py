@@ -38,6 +38,9 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
     for is_met, reason, names in rules:
         if not is_met and (keys := [key_of(name) for name in names if name in asked]):
             yield f"{', '.join(keys)} {'have' if keys[1:] else 'has'} no effect {reason}"
+    for name in (name for name in request.flags if isinstance(request.file.get(name), dict | list)):
+        if lost := [each for each in request.file[name] if each not in request.flags[name]]:
+            yield f"the {key_of(name)} of the flags replace those of the file, which leaves out {lost}"
 
 
 def suggest_a_preset(request: Request, config: Config, spec: EnvSpec, learns_on: str) -> Iterator[str]:

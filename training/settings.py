@@ -28,13 +28,14 @@ class Request:
     preset: str = DEFAULT_PRESET
     file: Layer = field(default_factory=dict)
     flags: Layer = field(default_factory=dict)
+    opened: Path | None = None  # the run folder, if the file is a run's own
 
     @classmethod
     def read(cls, preset: str | None, file: Sequence[Entry] = (), flags: Sequence[Entry] = ()) -> "Request":
-        name = (preset or DEFAULT_PRESET).strip().lower().replace("_", "-")
+        name = (DEFAULT_PRESET if preset is None else preset).strip().lower().replace("_", "-")
         if name not in PRESETS:
-            raise BadInput(f"there is no preset {preset}; the presets are {', '.join(PRESETS)}")
-        return cls(name, read_layer(file), read_layer(flags))
+            raise BadInput(f"there is no preset {preset!r}; the presets are {', '.join(PRESETS)}")
+        return cls(name, read_layer(file), read_layer(flags), file[0].run_folder if file else None)
 
     def on_preset(self) -> Config:
         algorithm = combine(self.file, self.flags).algorithm
@@ -72,6 +73,7 @@ def read_settings(path: Path) -> list[Entry]:
     entries, folder = read_file(path), path.absolute().parent
     if path.name != CONFIG or not is_run_folder(folder):
         return entries
+    entries = [entry._replace(run_folder=folder) for entry in entries]
     by_key = {entry.key: entry for entry in entries}
     if "RunDir" not in by_key or (old := Path(str(by_key["RunDir"].value))).resolve() == folder.resolve():
         return entries

@@ -14,7 +14,7 @@ from rnd.training.networks import load_networks
 from rnd.training.ram import device_bytes
 from rnd.training.runs.agreement import agree_on_settings, check_machines, check_shares
 from rnd.training.runs.folder import open_folder
-from rnd.training.runs.identity import describe_spaces, differences, environment_signature
+from rnd.training.runs.identity import describe_spaces, differences
 from rnd.training.runs.run import Run
 from rnd.training.runs.source import Source
 from rnd.training.runs.status import recording
@@ -128,6 +128,7 @@ def _persist(resume: Callable[[], Run]) -> None:
 def _attempt(run: Run) -> None:
     progress = run.progress
     if progress.update >= run.last_update:
+        algorithm_of(run.config).restore_files(run)
         say(f"This run has finished its {progress.update:,} updates. Raise NumEpochs or TotalSteps to go on.")
         return
     steps = run.steps_after(run.last_update)
@@ -167,7 +168,7 @@ def _check_ram(config: Config, spec: EnvSpec, placement: Placement, worker_bytes
 def _introduce(
     request: Request, config: Config, spec: EnvSpec, placement: Placement, ram: int, folder: Path
 ) -> None:
-    spaces = describe_spaces(environment_signature(spec))
+    spaces = describe_spaces(spec.signature)
     say(f"Environment: {config.num_workers} x {config.env_name} ({spaces})")
     if placement.rank.count > 1:
         say(f"Ranks:       {placement.rank.count}, with {len(placement.envs)} environments each")
@@ -181,3 +182,5 @@ def _introduce(
     idle = remark_on_idle_settings(request, config, spec)
     for remark in (*spec.notes, *idle, *suggest_a_preset(request, config, spec, placement.learner)):
         note(remark)
+    for fault in spec.faults:
+        warn(fault)

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -107,6 +108,11 @@ def note(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}", sys.stderr)
+
+
+@cache
+def warn_once(message: str) -> None:
+    warn(message)
 
 
 def format_table(rows: Sequence[Sequence[str]], text_columns: int) -> str:

@@ -6,8 +6,9 @@ import itertools
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,34 +18,41 @@ from rnd.util.errors import BadInput, RunFailed
 
 RETRY_PAUSES = (0.1, 0.5, 2.0, 5.0)  # seconds
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EISDIR, errno.ENOTDIR)
+Content = bytes | Callable[[BinaryIO], object]  # a function that writes it may be called more than once
 
 
-def write_atomically(path: Path, content: bytes | Callable[[BinaryIO], object]) -> None:
-    """After a crash at any moment, `path` holds either all of `content` or what it held before.
+def write_atomically(path: Path, content: Content) -> None:
+    """After a crash at any moment, `path` holds either all of `content` or what it held before."""
+    write_together({path: content})
 
-    A function that writes the content may be called more than once.
-    """
-    path = path.resolve()  # through a link, not over it
-    partial = path.with_name(f".{path.name}.partial")
 
-    def attempt() -> None:
-        with partial.open("wb") as file:
+def write_together(files: Mapping[Path, Content]) -> None:
+    """As `write_atomically`. No file is replaced until all are written, so a full disk changes none."""
+    contents = {path.resolve(): content for path, content in files.items()}  # through a link, not over it
+    drafts = {path: path.with_name(f".{path.name}.partial") for path in contents}
+
+    def write(path: Path, content: Content) -> None:
+        with path.open("wb") as file:
             file.write(content) if isinstance(content, bytes) else content(file)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
 
     try:
-        retrying(attempt, path)
+        for path, content in contents.items():
+            retrying(partial(write, drafts[path], content), path)
+        for path, draft in drafts.items():
+            retrying(partial(draft.replace, path), path)
     finally:
-        with suppress(OSError):
-            partial.unlink()
-    with suppress(OSError):  # network drives may refuse to sync a folder
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        for draft in drafts.values():
+            with suppress(OSError):
+                draft.unlink()
+    for parent in {path.parent for path in contents}:
+        with suppress(OSError):  # network drives may refuse to sync a folder
+            folder = os.open(parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
 
 def append(path: Path, content: bytes, sync: bool = False) -> None:

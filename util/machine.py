@@ -4,12 +4,14 @@ import ctypes
 import math
 import os
 import platform
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePath
 
 import psutil
 
 CORES_VARIABLE = "RND_CORES"  # how a sweep tells each run its share
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -18,16 +20,20 @@ def resident_bytes() -> int:
 
 
 def available_bytes() -> int:
-    limits = [*_cgroup_numbers("memory.max"), *_cgroup_numbers("memory/memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().available + resident_bytes(), *limits])
+    limits = [*_cgroup_numbers("", "memory.max"), *_cgroup_numbers("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().available + resident_bytes(), *(limit for (limit,) in limits)])
 
 
 def available_cores() -> int:
     if CORES_VARIABLE in os.environ:
         return int(os.environ[CORES_VARIABLE])
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _cgroup_numbers("cpu.max")  # microseconds of CPU, and of the period that they are for
-    return min(cores, math.ceil(quota[0] / quota[1])) if len(quota) == 2 else cores
+    # Microseconds of CPU, and of the period that they are for.
+    quotas = [
+        *_cgroup_numbers("", "cpu.max"),
+        *_cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def keep_freed_memory() -> None:
@@ -45,8 +51,18 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _cgroup_numbers(name: str) -> list[int]:
-    try:
-        return [int(word) for word in (_CGROUP / name).read_text().split() if word.isdigit()]
-    except OSError:
-        return []
+def _cgroup_numbers(controller: str, *names: str) -> Iterator[list[int]]:
+    """The limits in these files, of this process's cgroup, such as a Slurm job's, and of those above it.
+
+    `controller` is empty for version 2 of cgroups.
+    """
+    groups = [PurePath("/")]
+    with suppress(OSError):
+        entries = (line.split(":", 2) for line in _OWN_CGROUPS.read_text().splitlines())
+        groups += [PurePath(path) for _, controllers, path in entries if controller in controllers.split(",")]
+    for group in {above for own in groups for above in (own, *own.parents)}:
+        with suppress(OSError):
+            folder = _CGROUPS / controller / group.relative_to("/")
+            words = [word for name in names for word in (folder / name).read_text().split()]
+            if words and all(map(str.isdigit, words)):  # no limit is max or -1
+                yield list(map(int, words))

@@ -88,6 +88,7 @@ def _encode(line: Mapping[str, Any]) -> bytes:
 
 def evaluation_scalars(evaluation: Line) -> Scalars:
     info = {f"evaluation/info/{key}": mean for key, mean in evaluation.get("info", {}).items()}
+    info |= {f"evaluation/info_episodes/{key}": n for key, n in evaluation.get("info_episodes", {}).items()}
     agents = {f"evaluation/scores/{name}": own["mean"] for name, own in evaluation.get("agents", {}).items()}
     return evaluation["agent_steps"], {"evaluation/score": evaluation.get("mean"), **agents, **info}
 

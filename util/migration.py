@@ -37,7 +37,13 @@ def migrate(checkpoint: State) -> State:
     # Release 0.1 recorded none of these.
     processes = settings["NumWorkers"] if settings.get("Algorithm") == "a3c" else settings.get("EnvProcesses")
     guess = math.ceil(settings["NumWorkers"] / (processes or available_cores()))
-    checkpoint = {"versions": {}, "map": None, "registration": None, "envs_per_process": guess} | checkpoint
+    checkpoint = {
+        "inputs": {},
+        "versions": {},
+        "map": None,
+        "registration": None,
+        "envs_per_process": guess,
+    } | checkpoint
     _migrate_spaces(checkpoint["environment"])
     _migrate_learner(state["learner"], by_agent="agents" in checkpoint["environment"])
     _rename(state, commons="shared_parameters")
@@ -102,7 +108,7 @@ def _migrate_episode(saved: State | None) -> State:
             )
             for point in restarting["trail"]
         ]
-        starts |= restarting | {"trail": trail}
+        starts |= restarting | {"trail": trail, "owed": None}
     return {"snapshot": _migrate_snapshot(old), "episode": episode, "starts": starts}
 
 

@@ -99,14 +99,14 @@ def _resolve(config: Config, name: str, rank: Rank, in_many: bool) -> str:
 def find_device(device: str, setting: str, remedy: str, gpu: int = 0) -> str:
     """`device` as cpu, cuda:<n> or xla, where a bare cuda means number `gpu`. The texts are for its error."""
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() and not unusable_gpu(gpu) else "cpu"
     if device == "xla":
         xla.check_installed()
     if not device.startswith("cuda"):
         return device
-    if problem := unusable_gpu():
-        raise BadInput(f"{setting} is {device}, but {problem}. {remedy}")
     index, count = int(device.partition(":")[2] or gpu), torch.cuda.device_count()
+    if problem := unusable_gpu(index):
+        raise BadInput(f"{setting} is {device}, but {problem}. {remedy}")
     if index >= count:
         found = f"only {count} GPU(s)" if count else "no GPU"
         raise BadInput(f"{setting} is cuda:{index}, but torch {torch.__version__} finds {found}. {remedy}")

@@ -12,7 +12,8 @@ from typing import Any
 
 from rnd.util.errors import Stopped
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# With the last two, Slurm and other schedulers warn of a job's end.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _ECHO_SECONDS = 0.1  # `timeout` and others signal the process and then its group: one request, sent twice
 
 

@@ -30,6 +30,11 @@ def has_tpu() -> bool:
 
 def check_installed() -> None:
     """Check without importing. torch-xla needs the torch of its own version, and does not declare that."""
+    if any(metadata.distributions(name="torch-tpu")):  # that torch would break its import, and so torch's
+        raise BadInput(
+            "torch-tpu is installed, which needs a newer torch than torch-xla, whose last release is 2.9. "
+            f"Give this package a venv of its own, and run there: {_INSTALL}"
+        )
     try:
         version = metadata.version("torch-xla")
     except metadata.PackageNotFoundError:

@@ -13,7 +13,6 @@ from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import EnvSettings, Position
 from rnd.environments.episodes import MEASURES, Episode, add_step, finish, new_episode
 from rnd.environments.factory import blaming, close_or_warn, make_environment, prepare_process
-from rnd.environments.frames import PART_DTYPES
 from rnd.environments.recording import Shot, take_shot
 from rnd.environments.slots import frame_at, state_writer
 from rnd.environments.snapshot import NotRestorable, Snapshot
@@ -52,15 +51,12 @@ class Worker:
         self._episodes = {column: new_episode() for column in block}
         self._shots: list[Shot] = []
         self._filmed = 0 if video else None
-        column, shapes = (
-            block[0],
-            {name: slots[0][name].shape[2:] for name in PART_DTYPES if name in slots[0]},
-        )
+        column = block[0]
         with blaming(lambda: self._name(column)), ExitStack() as on_failure:
             on_failure.callback(self.close)
             prepare_process(settings)
             for column in block:
-                env = make_environment(settings, first + column, heartbeat, shapes, renders and column == 0)
+                env = make_environment(settings, first + column, heartbeat, renders and column == 0)
                 self._starts[column], self._spec = Starts(env), env.spec
                 heartbeat()
             on_failure.pop_all()
@@ -88,7 +84,7 @@ class Worker:
         with blaming(lambda: self._name(column)):
             for column, starts in self._starts.items():
                 outcome, episode = starts.step(actions[column]), self._episodes[column]
-                frame, reward, terminated, truncated, life_lost, _, position = outcome
+                frame, reward, terminated, truncated, life_lost, _, position, _ = outcome
                 if not abs(reward) <= _LARGEST_REWARD:
                     reward = within_float32(reward)
                 add_step(episode, outcome, spec.area)

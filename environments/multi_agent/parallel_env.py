@@ -7,6 +7,7 @@ agent. The environment's episode ends when nobody is left.
 import dataclasses
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.gym_env import draw_without_a_screen, one_number, screen_of
 from rnd.environments.multi_agent.making import agents_of, inner_environments, make_parallel
 from rnd.environments.multi_agent.specs import agent_spaces, build_codecs, joint_spec, of_agent
+from rnd.util.console import warn_once
 from rnd.util.errors import BadInput, RunFailed
 
 _RESET_API = "reset(seed=None, options=None) must return (observations, infos), two dicts by agent"
@@ -74,7 +76,9 @@ class ParallelEnvironment:
         """The reward is the sum over those who acted. An end is terminal if it is so for all of them."""
         actions = {self._ids[name]: self._codecs[name].action(choice) for name, choice in action.items()}
         result = _dicts(self.env.step(actions), 5, _STEP_API)
-        observations, _, terminations, truncations, infos = result
+        observations, rewards, terminations, truncations, infos = result
+        if rewards.keys() - actions.keys():
+            _warn_of_lost_rewards([paid for agent, paid in rewards.items() if agent not in actions])
         names, self.outcomes = self._listed(), {}
         for name in action:
             try:
@@ -159,6 +163,15 @@ class ParallelEnvironment:
 
     def close(self) -> None:
         self.env.close()
+
+
+def _warn_of_lost_rewards(rewards: list[Any]) -> None:
+    with suppress(BadInput):  # an absent agent may have a filler
+        if any(abs(one_number(reward, "reward")) > 0 for reward in rewards):
+            warn_once(
+                "an agent is paid for a step in which it did not act. That reward is in no score, and nobody "
+                "learns from it: keep the agent in env.agents until it is paid, or pay it when it leaves"
+            )
 
 
 def _dicts(result: Any, count: int, api: str) -> list[Mapping]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -17,10 +18,15 @@ _MOST_NAMED, _LONGEST_NAME = 6, 60
 
 def build_codecs(env: Any, ids: Mapping[str, Any], settings: EnvSettings) -> dict[str, Codec]:
     """By the agents' names. Under SharePolicy, the networks must see and do the same for all."""
-    codecs = {}
+    codecs: dict[str, Codec] = {}
+    trained_on = dict((settings.trained_on or {}).get("agents", ()))
     for name, agent in ids.items():
         try:
-            codecs[name] = Codec(agent_spaces(env, agent), settings)
+            # A shared policy reads each agent's Dicts in the order of the first's.
+            first = next(iter(codecs.values())).spec.signature if codecs and settings.share_policy else None
+            codecs[name] = Codec(
+                agent_spaces(env, agent), replace(settings, trained_on=first or trained_on.get(name))
+            )
         except BadInput as error:
             raise of_agent(name, error) from error
     alike = defaultdict(list)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rnd.bonus.base import Bonus, Transitions
 from rnd.networks.encoders import Preprocessor
-from rnd.networks.layers import linear
+from rnd.networks.layers import convolution, linear
 from rnd.spec import Spec
 
 REWARD_WEIGHT, PAIRS = 0.25, 64
@@ -84,7 +84,7 @@ class _Network(nn.Module):
             self.encoders[name] = layers = nn.Sequential()
             if name == "image" and convolutions:
                 for channels, stride in _CONVOLUTIONS:
-                    layers.extend([nn.Conv2d(shape[0], channels, 3, stride, padding=1), nn.ELU()])
+                    layers.extend([convolution(shape[0], channels, 3, stride, padding=1), nn.ELU()])
                     shape = (channels, *(math.ceil(side / stride) for side in shape[1:]))
                 layers.append(nn.Flatten())
                 features += math.prod(shape)

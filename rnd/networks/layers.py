@@ -28,6 +28,13 @@ def linear(inputs: int, outputs: int, gain: float = RELU_GAIN) -> nn.Linear:
     return layer
 
 
+def convolution(inputs: int, outputs: int, kernel: int, stride: int, padding: int = 0) -> nn.Conv2d:
+    """With orthogonal weights and zero biases too."""
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, padding)
+    _initialize(layer, RELU_GAIN)
+    return layer
+
+
 class Convolutions(nn.Module):
     """The paper's three convolutions: [B, C, H, W] of any dtype -> [B, features] float32.
 
@@ -41,9 +48,7 @@ class Convolutions(nn.Module):
         self.layers = nn.ModuleList()
         channels, height, width = shape
         for outputs, kernel, stride in _CONVOLUTIONS:
-            layer = nn.Conv2d(channels, outputs, kernel, stride)
-            _initialize(layer, RELU_GAIN)
-            self.layers.append(layer)
+            self.layers.append(convolution(channels, outputs, kernel, stride))
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self.features = channels * height * width
 

@@ -220,3 +220,14 @@ def test_scaling_a_replayed_batch_changes_nothing():
     before = copy.deepcopy(bonus.state_dict())
     assert bonus.scale([3.0, 8.0, 1.0], update=False).tolist() == [1.5, 4, 0.5]
     assert_close(bonus.state_dict(), before)
+
+
+def test_snds_convolutions_begin_orthogonal_with_a_gain_of_root_2_and_no_bias():
+    bonus = SNDBonus(rnd.Spec({"image": (1, 16, 16)}, 2, bonus_size=4))
+    layers = [module for module in bonus.modules() if isinstance(module, torch.nn.Conv2d)]
+    assert len(layers) == 8
+    for layer in layers:
+        assert torch.linalg.svdvals(layer.weight.flatten(1)).tolist() == pytest.approx(
+            [2**0.5] * min(layer.weight.flatten(1).shape), rel=1e-4
+        )
+        assert not layer.bias.any()

@@ -57,7 +57,8 @@ def assert_continues_exactly(settings):
         (signal.SIGINT, os.killpg, 0),
         (signal.SIGINT, os.kill, 1),
         (signal.SIGTERM, os.killpg, 1),
-        (signal.SIGTERM, os.kill, 0),
+        (signal.SIGUSR1, os.kill, 0),
+        (signal.SIGUSR2, os.killpg, 0),
     ],
 )
 def test_a_signal_saves_and_exits(number, send, lag):

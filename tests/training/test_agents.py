@@ -279,3 +279,8 @@ def test_a_real_turn_based_game_is_refused_with_the_remedy():
     for name in ("env", "parallel_env"):
         with pytest.raises(BadInput, match=r"Turn-based .* write a ParallelEnv"):
             train(TOY, env_name=f"pettingzoo.classic.tictactoe_v3:{name}")
+
+
+def test_a_reward_for_an_agent_that_has_left_is_not_lost_in_silence(capsys):
+    train(game("Relay") | ONE_EPISODE)
+    assert capsys.readouterr().err.count("paid for a step in which it did not act") == 1

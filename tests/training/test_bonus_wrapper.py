@@ -185,3 +185,10 @@ def test_another_bonuss_file_is_refused_and_changes_nothing():
 def test_a_mistake_names_its_cause(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_bonus_outside_vec_normalize_is_refused():
+    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+    env = vec_env.DummyVecEnv([lambda: gymnasium.make("CartPole-v1")])
+    with pytest.raises(ValueError, match=r"VecNormalize\(BonusWrapper"):
+        rnd.BonusWrapper(vec_env.VecFrameStack(vec_env.VecNormalize(env), 2))

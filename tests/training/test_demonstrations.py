@@ -20,8 +20,7 @@ from rnd.training.starts.demonstrations import demonstrate, read_route
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from tests.mazes import GOAL_PAY
-from tests.runs import GAME, MAZE, SMALL, assert_same_run, best_route, lines, load, newest, train
-from tests.training.test_report import make_run
+from tests.runs import GAME, MAZE, SMALL, assert_same_run, best_route, lines, load, make_run, newest, train
 
 DOWN, RIGHT = 5, 3
 TAUGHT = SMALL | {"env_name": "tests.mazes:Maze", "demonstrations": "search", "num_workers": 4}

@@ -63,7 +63,6 @@ def test_a_checkpoint_alone_plays_with_the_trainings_environment_settings():
     shutil.rmtree("run")
     result = evaluate("alone.pt", eval_episodes=2)
     assert (result["lengths"], result["rooms"], result["agent_steps"]) == ([13, 13], [[1], [1]], 24)
-    del result["success_interval"]
     assert "10,360 to 10,680" in describe(result | {"interval": [10360, 10680]})
     assert "Rooms:  1 per episode; entered: 1" in describe(result)
 
@@ -131,7 +130,7 @@ def test_a_missing_encoder_is_an_error_with_the_remedy(monkeypatch):
 
 def test_with_evaluations_the_best_checkpoint_is_the_one_that_played_best(monkeypatch):
     means = iter([3, 9, 5, 4, 8, 10])
-    monkeypatch.setattr(background, "summarize", lambda _: {"mean": next(means)})
+    monkeypatch.setattr(background, "summarize", lambda *_: {"mean": next(means)})
     for budget, update, mean in [(4, 2, 9), (5, 2, 9), (6, 6, 10)]:
         best = load(train(TOY, eval_every_steps=24, num_epochs=budget) / "checkpoints/best.pt")
         assert (best["progress"]["update"], best["evaluation"]) == (update, mean)
@@ -157,7 +156,7 @@ def test_a_resume_drops_the_evaluations_of_updates_that_it_repeats():
     ],
 )
 def test_an_interval_is_true_or_says_why_not(scores, words):
-    summary = summarize([{"score": score, "length": 1} for score in scores])
+    summary = summarize([{"score": score, "length": 1} for score in scores], "CartPole-v1")
     assert summary["interval"] == confidence_interval(scores)
     text = describe(
         summary | {"env_name": "a", "env_kwargs": {}, "agent_steps": 1, "seed": 0, "greedy": False}

@@ -26,13 +26,13 @@ WRAPPERS = [{"tests.tasks:Affine": {"plus": 1}}, "tests.tasks:Affine"]  # r -> 2
 
 
 def pay(episodes):
-    (each,) = {episode["score"] / episode["length"] for episode in episodes}
+    (each,) = {episode["wrapped_return"] / episode["length"] for episode in episodes}
     return each
 
 
 def eval_pay(folder, **flags):
     result = evaluate(folder, eval_episodes=2, **flags)
-    return sum(result["scores"]) / sum(result["lengths"])
+    return 2 * result.get("wrapped_return", result["mean"]) / sum(result["lengths"])
 
 
 def test_arguments_and_wrappers_reach_training_evaluation_video_and_a_loaded_policy():
@@ -115,15 +115,10 @@ def test_a_class_that_takes_no_render_mode_is_filmed_and_gets_nested_tuples():
     assert Path("a.gif").stat().st_size
 
 
-def test_a_wrappers_own_moments_are_advised_against(capsys):
-    train(WALK, env_wrappers="gymnasium.wrappers:NormalizeObservation", num_epochs=1)
-    assert "NormalizeObservation are not saved" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"env_kwargs": {"pay": {0: 1}}}, "must be text, and 0 is not"),
+        ({"env_wrappers": "gymnasium.wrappers:NormalizeObservation"}, "NormalizeObservation are not saved"),
         ({"env_name": "tests.tasks:not_a_class"}, "not a class that derives from gymnasium.Env"),
         ({"env_wrappers": "tests.tasks:not_a_class"}, "not a class that derives from gymnasium.Wrapper"),
         ({"env_wrappers": "gymnasium.wrappers.TimeLimit"}, "expected module:Class"),

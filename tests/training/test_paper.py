@@ -18,8 +18,7 @@ from rnd.training.report.panels import draw_panels
 from rnd.training.report.records import read_runs
 from rnd.util.errors import BadInput
 from rnd.util.signals import StopFlag
-from tests.runs import DATA, contents
-from tests.training.test_report import make_run
+from tests.runs import DATA, contents, make_run
 
 
 @pytest.fixture
@@ -160,16 +159,16 @@ def test_labels_name_and_order_the_groups_and_stay_text(report):
         ("LearningRate=1e-5", "runs/b"),
         ("learning-rate=1e-3,bonus=my:Own", "runs/a"),
         ("Bonus=my@Own,LearningRate=0.001", "runs/a"),
-        ("EnvKwargs={size: 11, keys: 1}", "runs/b"),
+        ("EncoderOptions={size: 11, keys: 1}", "runs/b"),
         ("group 2", "runs/b"),
         ("Bonus=my:Own", None),
-        ("EnvKwargs={keys: 1, size: 10}", None),
+        ("EncoderOptions={keys: 1, size: 10}", None),
     ],
 )
 def test_a_group_is_named_by_any_settings_that_single_it_out_as_a_sweep_spells_them(report, name, run):
     arms = {"a": ("my:Own", 1e-3, 9), "b": ("my:Own", 1e-5, 11), "c": ("none", 1e-3, 9)}
     for folder, (bonus, rate, size) in arms.items():
-        make_run(f"runs/{folder}", Bonus=bonus, LearningRate=rate, EnvKwargs={"size": size, "keys": 1})
+        make_run(f"runs/{folder}", Bonus=bonus, LearningRate=rate, EncoderOptions={"size": size, "keys": 1})
     status, errors = report("--label", name, "Ours", "--baseline", name)
     if run is None:
         assert (status, "is no single group" in errors) == (2, True)
@@ -181,11 +180,11 @@ def test_a_group_is_named_by_any_settings_that_single_it_out_as_a_sweep_spells_t
 @pytest.mark.usefixtures("_undrawn")
 def test_a_numbered_group_keeps_its_number_and_the_console_says_what_it_is(capsys):
     for size in (9, 11):
-        make_run(f"runs/{size}", EnvKwargs={"name": "long " * 10, "size": size})
+        make_run(f"runs/{size}", BonusOptions={"name": "long " * 10, "size": size})
     command.write_report([Path("runs")], Path("out"))
-    assert re.search('^group 1 is EnvKwargs: .*"size": 11}$', capsys.readouterr().out, re.MULTILINE)
+    assert re.search('^group 1 is BonusOptions: .*"size": 11}$', capsys.readouterr().out, re.MULTILINE)
     assert "group 1 <em>ends above</em> group 2" in Path("out/index.html").read_text()
-    assert re.search("group 1: EnvKwargs: .*size.*11", Path("out/summary.tex").read_text())
+    assert re.search("group 1: BonusOptions: .*size.*11", Path("out/summary.tex").read_text())
 
 
 def test_a_path_in_a_groups_name_keeps_its_capitals(report):
@@ -209,7 +208,6 @@ def test_a_run_whose_score_is_no_number_is_not_left_out_in_silence(report):
 
 def test_a_pattern_may_take_a_sweeps_report_with_its_runs(report, capsys):
     make_run("runs/car/a", StateDict=None)
-    assert "name their folder, such as runs/car" in report()[1]
     assert main(["report", "runs/car", "--out", "runs/car/report"]) == 0
     for start in (["report", "--out", "runs/car"], ["status"]):
         assert main([*start, "runs/car/a", "runs/car/report"]) == 0

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from rnd.environments.montezuma import MAP_SHAPE
 from rnd.training.positions import PositionMap, tally_positions
@@ -16,19 +15,7 @@ from rnd.training.report.groups import group_runs
 from rnd.training.report.pyramid import draw_maps
 from rnd.training.report.records import read_runs
 from rnd.util.errors import BadInput
-from tests.runs import GAME, TOY, rnd, train
-
-
-def make_run(name, scores=(1.0, 2.0), **settings):
-    folder = Path(name)
-    folder.mkdir(parents=True)
-    (folder / "config.yaml").write_text(yaml.safe_dump({"NumEpochs": 2, **settings}))
-    lines = (
-        {"update": n, "agent_steps": 10 * n, "time/elapsed_seconds": 3.0 * n, "episode/score": score}
-        for n, score in enumerate(scores, start=1)
-    )
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return folder
+from tests.runs import GAME, TOY, make_run, rnd, train
 
 
 def table():
@@ -137,7 +124,7 @@ def test_what_is_no_run_is_refused_and_no_file_of_the_users_is_replaced():
     for path, out, cause in [
         ("nowhere", "out", "does not exist"),
         ("empty", "out", "it is empty"),
-        ("foreign", "out", "holds no run"),
+        ("foreign", "out", "holds none"),
         ("other-tool", "out", "model is not a setting"),
         ("damaged", "out", "line 1, is damaged"),
         (make_run("run"), "site", "would be overwritten"),
@@ -226,7 +213,7 @@ def test_a_branch_shows_its_parent_and_nothing_is_left_out_or_mislabeled_in_sile
     parent = train(TOY, num_epochs=1, run_dir="runs/a")
     branch = train(TOY, num_epochs=2, state_dict=parent, learning_rate=0.5, run_dir="runs/b")
     (parent / "config.yaml").write_text((branch / "config.yaml").read_text())
-    make_run("runs/sweep/seed-0")
+    make_run("runs/sweep/too/deep")
     (make_run("runs/unnamed") / "config.yaml").unlink()
     write_report([Path("runs")], Path("out"))
     assert [(row["group"], row["parent"], row["fork_steps"]) for row in table()] == [

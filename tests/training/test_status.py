@@ -8,8 +8,7 @@ from rnd.training.commands.cli import main
 from rnd.training.runs.status import read_status
 from rnd.util.files import locked
 from rnd.util.signals import StopFlag
-from tests.runs import DATA, TOY, contents, lines, newest, train
-from tests.training.test_report import make_run
+from tests.runs import DATA, TOY, contents, lines, make_run, newest, train
 
 
 @pytest.fixture

@@ -12,9 +12,8 @@ from rnd.training.sweep.grid import combinations, read_axis
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.signals import StopFlag
-from tests.runs import TOY, contents, flags, train
+from tests.runs import TOY, contents, flags, make_run, train
 from tests.toys import Counter
-from tests.training.test_report import make_run
 
 SHARED = {name: value for name, value in TOY.items() if name != "run_dir"} | {"in_process": True}
 

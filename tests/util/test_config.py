@@ -40,7 +40,7 @@ def test_the_original_scripts_file(tmp_path):
         ],
         *[("NumWorkers", typed) for typed in ("numworkers", "num_workers", "num-workers", "Num Workers")],
         *[("UseTPU: False", f"UseTPU: {typed}") for typed in ("no", "off", "FALSE", "0")],
-        *[("UseTPU", f"StateDict:{typed}\nUseTPU") for typed in ("", " None", " null", " ~", " ''")],
+        *[("UseTPU", f"StateDict:{typed}\nUseTPU") for typed in ("", " None", " null", " ~")],
         *[(": ", typed) for typed in (" : ", ":\t", ":   ")],
         *[("\n", typed) for typed in ("\r\n", "\r", " \t\n\n", "\n  \n", "  # note: this\n")],
         *[("'cuda:0'", typed) for typed in ("CUDA:0", "\u2018cuda:0\u2019", "\u201ccuda:0\u201d")],

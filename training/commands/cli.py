@@ -20,6 +20,7 @@ from rnd.util import descendants
 from rnd.util.config.layers import Entry, read_layer
 from rnd.util.console import delivering, prepare_streams, say
 from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.run_folder import find_runs
 from rnd.util.signals import StopFlag
 from rnd.version import __version__
 
@@ -81,7 +82,7 @@ def _answer(call: launched.Call, stop: StopFlag) -> Any:
 
         return sweep(runs, out, stop, given["jobs"], given["index"])
     if call.command == "evaluate":
-        video = given["video"] and as_path(given["video"])
+        video = None if given["video"] is None else as_path(given["video"])
         return _evaluate(as_path(given["run"]), given["best"], video, given["fps"], call.entries("overrides"))
     return _report([as_path(run) for run in given["runs"]], as_path(given["out"]), given)
 
@@ -147,7 +148,7 @@ def _report(runs: list[Path], out: Path, choices: dict[str, Any]) -> Path:
 
 
 def _show_status(options: argparse.Namespace) -> None:
-    statuses = [status.read_status(folder) for folder in status.find_runs(without_reports(options.runs))]
+    statuses = [status.read_status(folder) for folder in find_runs(without_reports(options.runs))]
     _deliver(json.dumps([run._asdict() for run in statuses]) if options.json else status.describe(statuses))
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from tqdm import tqdm
 
 from rnd.environments.multi_agent.specs import printable
-from rnd.environments.probe import probe_environment
 from rnd.training.algorithms.table import algorithm_of
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.evaluation.agents_video import AgentsPainter
@@ -19,6 +18,7 @@ from rnd.training.evaluation.video import Painter, recording
 from rnd.training.networks import load_networks
 from rnd.training.runs.identity import differences, registration_changes, spec_as_trained
 from rnd.training.runs.source import load_checkpoint
+from rnd.training.runs.trust import refuse_strangers_code
 from rnd.training.search.evaluation import replay_best_route, route_rows
 from rnd.training.settings import stored_config
 from rnd.util.config.layers import Layer
@@ -35,6 +35,7 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     checkpoint = load_checkpoint(path, best)
     trained = stored_config(checkpoint["settings"])
     if not algorithm_of(trained).policy:
+        refuse_strangers_code(path, trained, named={})
         return replay_best_route(checkpoint, video, settings)
     defaults = {name: getattr(Config(), name) for name in names_in(EVALUATION)}
     config = trained.replace(**defaults | settings)
@@ -42,10 +43,11 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     config = config.replace(
         env_kwargs=(trained.env_kwargs if is_same_env else {}) | settings.get("env_kwargs", {})
     )
+    refuse_strangers_code(path, config, named=settings)
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
     if config.run_device == "auto":
         warn_of_unusable_gpu()
-    spec = spec_as_trained(checkpoint, config, probe_environment(config)[0])
+    spec = spec_as_trained(checkpoint, config)
     if is_same_env and (changes := registration_changes(checkpoint, spec)):
         warn(f"this is not the task that the checkpoint was trained on: {changes}")
     kind = algorithm_of(config).policy
@@ -74,7 +76,7 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
         "agent_steps": checkpoint["progress"]["agent_steps"],
         "seed": config.seed,
         "greedy": config.eval_greedy,
-        **summarize(episodes),
+        **summarize(episodes, config.env_name),
     }
 
 
@@ -104,6 +106,8 @@ def _episode_rows(result: dict[str, Any]) -> dict[str, str]:
         "Mean": mean,
         "Scores": " ".join(f"{score:.6g}" for score in result["scores"]),
     }
+    if "wrapped_return" in result:
+        rows["Return"] = f"{result['wrapped_return']:,.6g} through EnvWrappers. The scores are the task's own"
     if "agents" in result:
         rows["Agents"] = ", ".join(
             f"{printable(name)} {own['mean']:.6g}" for name, own in result["agents"].items()
@@ -113,5 +117,10 @@ def _episode_rows(result: dict[str, Any]) -> dict[str, str]:
             entered = " ".join(map(str, sorted(set().union(*areas))))
             rows[name.title()] = f"{sum(map(len, areas)) / count:.3g} per episode; entered: {entered}"
     if "info" in result:
-        rows["Info"] = ", ".join(f"{key} {mean:.4g}" for key, mean in result["info"].items())
+        shares = {
+            key: f" (in {own} of {count} episodes)" for key, own in result.get("info_episodes", {}).items()
+        }
+        rows["Info"] = ", ".join(
+            f"{key} {mean:.4g}{shares.get(key, '')}" for key, mean in result["info"].items()
+        )
     return rows

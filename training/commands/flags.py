@@ -14,10 +14,12 @@ class _Collect(argparse.Action):
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
     ) -> None:
-        # A later flag wins, as in most commands: scripts append their overrides.
+        # A later flag wins, as in most commands: scripts append their overrides. Options add up.
         name = ALIASES.get(self.dest, self.dest)
+        adds = name != V_TRACE and isinstance(Config.model_fields[name].default, dict | list)
+        entry = Entry(name, self.const if self.nargs == 0 else value, str(flag), adds)
         namespace.settings = namespace.settings | {
-            name: Entry(name, self.const if self.nargs == 0 else value, str(flag))
+            f"{name} {len(namespace.settings)}" if adds else name: entry
         }
 
 

@@ -40,7 +40,7 @@ class Evaluator:
 
     def evaluate(self) -> dict[str, Any]:
         episodes = play(self._config, self._spec, self._player, lambda _: self._heartbeat())
-        return {"greedy": self._config.eval_greedy, **summarize(episodes)}
+        return {"greedy": self._config.eval_greedy, **summarize(episodes, self._config.env_name)}
 
     def close(self) -> None:
         """Its worker lives for one evaluation."""

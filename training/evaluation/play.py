@@ -70,7 +70,7 @@ def play(
     steps, stop = [0] * envs, StopFlag()
     slots = [SharedArrays(player.kind.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
-        settings, video = config.section(EnvSettings), record is not None
+        settings, video = config.section(EnvSettings, trained_on=spec.signature), record is not None
         pool = WorkerPool(
             children, settings, range(envs), min(processes, envs), slots, stop, video, video and spec.renders
         )

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import Any
 
-from rnd.environments.episodes import areas_of, info_means, scores_by_agent
+from rnd.environments.atari_ids import find_rom
+from rnd.environments.episodes import areas_of, info_counts, info_means, mean_wrapped_return, scores_by_agent
 
 
-def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def summarize(episodes: Sequence[dict[str, Any]], env_name: str) -> dict[str, Any]:
     scores = [episode["score"] for episode in episodes]
     summary: dict[str, Any] = {
         "mean": fmean(scores),
@@ -16,7 +17,9 @@ def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "scores": scores,
         "lengths": [episode["length"] for episode in episodes],
     }
-    if set(scores) <= {0, 1}:
+    if (wrapped := mean_wrapped_return(episodes)) is not None:
+        summary["wrapped_return"] = wrapped
+    if set(scores) <= {0, 1} and any(scores) and not find_rom(env_name):  # a game's points are no successes
         summary["success_interval"] = wilson_interval(fmean(scores), len(scores))
     summary |= {name: [episode[name] for episode in episodes] for name in areas_of(episodes[0])}
     if by_agent := scores_by_agent(episodes):
@@ -26,6 +29,8 @@ def summarize(episodes: Sequence[dict[str, Any]]) -> dict[str, Any]:
         }
     if means := info_means(episodes):
         summary["info"] = means
+    if counts := info_counts(episodes, means):
+        summary["info_episodes"] = counts
     return summary
 
 

@@ -48,16 +48,21 @@ class ActingPolicy:
         device = Device("cpu", config, threads=1, ours=False)
         self._actor = kind.actor(network, [self._slot], device, config, range(1), evaluating=True)
         self._actor.load(flatten(weights_of(network)))
-        self.last_info: dict[str, Any] | None = None
+        self.tell(None, None)
         self._needs_rewards = network.has_extra_inputs
         self.reset(derive_seed(config.seed, "loaded policy"))
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode. `seed` restarts the random numbers that sample the actions."""
         self._age = 0
-        self.last_reward: float | None = None
+        if self._last_reward is not None:  # what it was told is of the episode before
+            self.tell(None, None)
         if seed is not None:
             self._random = np.random.default_rng(seed)
+
+    def tell(self, info: dict[str, Any] | None, reward: float | None) -> None:
+        """An environment from `make_env` passes these on for the next action. After a reset, no reward."""
+        self._last_info, self._last_reward = info, reward
 
     def act(
         self,
@@ -76,7 +81,8 @@ class ActingPolicy:
         self._run_network(observation, reward, info)
         for name in ("actions", "hidden_states", *self._codec.spec.shapes):
             slot[name][:-1] = slot[name][1:]
-        self._age, self.last_reward = self._age + 1, None
+        self._age += 1
+        self.tell(None, None)
         return self._codec.action(slot["actions"][0, 0].tolist())
 
     def values(
@@ -114,12 +120,12 @@ class ActingPolicy:
         return score_episode(bonus, parts, taken).numpy()
 
     def _run_network(self, observation: Any, reward: float | None, info: dict[str, Any] | None) -> None:
-        slot, reward = self._slot, self.last_reward if reward is None else reward
+        slot, reward = self._slot, self._last_reward if reward is None else reward
         if reward is None and self._needs_rewards and self._age:
             warnings.warn(
                 "this policy sees the last reward, and gets 0: pass `reward`, or use make_env", stacklevel=3
             )
-        for name, part in self._frame(observation, self.last_info if info is None else info).items():
+        for name, part in self._frame(observation, self._last_info if info is None else info).items():
             slot[name][-2, 0] = part
         slot["ages"][1], slot["rewards"][0] = self._age, reward or 0
         self._actor.act(0, steps=np.ones(1, np.int64), ready=np.ones(1, bool))

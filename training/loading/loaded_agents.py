@@ -16,7 +16,7 @@ from rnd.environments.multi_agent.specs import build_codecs, joint_spec
 from rnd.training.algorithms.table import ALGORITHMS, algorithm_of
 from rnd.training.loading.acting import ActingPolicy, Values
 from rnd.training.networks import load_networks
-from rnd.training.runs.identity import spec_as_trained
+from rnd.training.runs.identity import require_fit
 from rnd.training.settings import stored_config
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.seeds import derive_seed
@@ -34,13 +34,16 @@ class LoadedAgents:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._config = config = stored_config(checkpoint["settings"])
-        self.settings, settings = config.as_keys(), config.section(EnvSettings)
+        self.settings, settings = (
+            config.as_keys(),
+            config.section(EnvSettings, trained_on=checkpoint["environment"]),
+        )
         joint, single = algorithm_of(config).policy, ALGORITHMS[config.algorithm].policy
         assert joint is not None
         assert single is not None
         with closing(make_parallel(settings)) as env, torch.random.fork_rng(devices=[]):
             codecs = build_codecs(env, ids := agents_of(env), settings)
-            spec = spec_as_trained(checkpoint, config, joint_spec(codecs, config.share_policy))
+            require_fit(checkpoint, config, spec := joint_spec(codecs, config.share_policy))
             loaded: Any = load_networks(joint, config, spec, checkpoint["state"])
         networks, bonuses = loaded
         self.agents = {
@@ -50,8 +53,7 @@ class LoadedAgents:
             for number, policy in enumerate(spec.policies)
             for name in policy.agents
         }
-        self._absent: set[Any] = set()
-        self._infos: ByAgent = {}
+        self._observe([], {})
         self.reset(derive_seed(config.seed, "loaded policy"))
 
     def make_env(self, render_mode: str | None = None) -> Any:
@@ -61,6 +63,8 @@ class LoadedAgents:
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode. `seed` restarts the random numbers that sample the actions."""
+        if not self._was_told_of_a_reset:  # or else it is of the episode before
+            self._observe([], {})
         for number, policy in enumerate(self.agents.values()):
             policy.reset(seed if seed is None or not number else derive_seed(seed, "agent", number))
 
@@ -73,7 +77,7 @@ class LoadedAgents:
         need. With any other, give only the observations of `env.agents`.
         """
         present, infos = self._present(observations), self._infos if infos is None else infos
-        self._absent = set()
+        self._observe([], {})
         for agent in self.agents.keys() - present.keys():
             self.agents[agent].reset()
         return {
@@ -97,6 +101,7 @@ class LoadedAgents:
             )
         return {agent: seen for agent, seen in observations.items() if agent not in self._absent}
 
-    def _observe(self, present: list[Any], infos: ByAgent) -> None:
+    def _observe(self, present: list[Any], infos: ByAgent, is_reset: bool = False) -> None:
         """The last observation of an agent that has left comes with those of the others."""
         self._absent, self._infos = self.agents.keys() - present if present else set(), infos
+        self._was_told_of_a_reset = is_reset

@@ -17,8 +17,9 @@ from rnd.environments.registration import describe_registration
 from rnd.training.algorithms.table import ALGORITHMS
 from rnd.training.loading.acting import ActingPolicy
 from rnd.training.networks import load_networks
-from rnd.training.runs.identity import registration_changes, spec_as_trained
+from rnd.training.runs.identity import registration_changes, require_fit
 from rnd.training.runs.source import load_checkpoint, require_policy
+from rnd.training.runs.trust import refuse_strangers_code
 from rnd.training.settings import stored_config
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.errors import BadInput
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 def load_policy(path: Path, best: bool) -> "LoadedPolicy | LoadedAgents":
     try:
         require_policy(checkpoint := load_checkpoint(path, best))
+        refuse_strangers_code(path, stored_config(checkpoint["settings"]), named={})
         if "agents" not in checkpoint["environment"]:
             return LoadedPolicy(checkpoint)
         require_pettingzoo()
@@ -47,13 +49,13 @@ class LoadedPolicy(ActingPolicy):
         config = stored_config(checkpoint["settings"])
         self.settings, kind = config.as_keys(), ALGORITHMS[config.algorithm].policy
         assert kind is not None
-        settings = config.section(EnvSettings)
+        settings = config.section(EnvSettings, trained_on=checkpoint["environment"])
         with (
             closing(make_as_trained(settings)) as env,
             torch.random.fork_rng(devices=[]),
         ):  # building draws weights
-            spec = spec_as_trained(checkpoint, config, Codec(env, settings).spec)
-            codec = Codec(env, settings, spec.shapes)
+            codec = Codec(env, settings)
+            require_fit(checkpoint, config, spec := codec.spec)
             if checkpoint["registration"]:
                 now = replace(spec, registration=describe_registration(env))
                 if changes := registration_changes(checkpoint, now):
@@ -77,10 +79,11 @@ class _TellsPolicy(gymnasium.Wrapper):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        observation, self._policy.last_info = self.env.reset(seed=seed, options=options)
-        return observation, self._policy.last_info
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._policy.tell(info, reward=None)
+        return observation, info
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._policy.last_reward, self._policy.last_info = one_number(result[1], "reward"), result[4]
+        self._policy.tell(result[4], one_number(result[1], "reward"))
         return result

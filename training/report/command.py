@@ -65,7 +65,8 @@ def write_report(paths: Sequence[Path], out: Path, options: ReportOptions | None
 
 
 def _prefix(comparison: Comparison, seen: Counter[str]) -> str:
-    stem = short_name(comparison.env_name)
+    env_name, _, arguments = comparison.env_name.partition(" ")
+    stem = short_name(f"{env_name} {arguments.replace(':', '')}".strip())
     seen[stem.lower()] += 1
     return stem if seen[stem.lower()] == 1 else f"{stem}.{seen[stem.lower()]}"
 

@@ -84,6 +84,13 @@ def compare(environment: Environment, metric: Metric, target: float | None) -> C
             if not is_logged or run not in group.values(metric)
         ]
         caveats += [f"{folders_of(lacking)} had no {metric.name} to compare"] if lacking else []
+        partial = Metric(metric.name.replace("info/", "info_episodes/", 1))
+        if partial != metric and (
+            runs := [run for group in environment.groups for run in group.values(partial)]
+        ):
+            caveats.append(
+                f"in {folders_of(runs)}, {metric.name} is a mean over only the episodes that gave it"
+            )
     elif searches := [run for run in environment.runs if run.is_search]:
         caveats.append(
             f"{folders_of(searches)} searched with restores, and a route's score is not compared with a "

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rnd.util.errors import BadInput
-from rnd.util.files import require_writable, write_atomically
+from rnd.util.files import require_writable, write_together
 from rnd.util.run_folder import METRICS
 
 PAGE = "index.html"
@@ -29,13 +29,13 @@ def check_out(out: Path, names: Iterable[str] = (PAGE, *TABLES)) -> None:
 
 
 def replace_report(out: Path, page: bytes, files: Mapping[str, bytes]) -> None:
-    """The page comes first, so that it marks its files even if this is cut short."""
+    """The page takes its place first, so that it marks its files even if this is cut short."""
     check_out(out, [PAGE, *files])
     out.mkdir(parents=True, exist_ok=True)
-    for name in _earlier_files(out) - {PAGE}:
+    outdated = _earlier_files(out) - {PAGE, *files}
+    write_together({out / name: content for name, content in {PAGE: page, **files}.items()})
+    for name in outdated:
         (out / name).unlink(missing_ok=True)
-    for name, content in {PAGE: page, **files}.items():
-        write_atomically(out / name, content)
 
 
 def without_reports(paths: Sequence[Path]) -> Sequence[Path]:

@@ -99,29 +99,54 @@ def folders_of(runs: Iterable[RunRecord]) -> str:
 
 
 def group_runs(runs: Sequence[RunRecord]) -> dict[str, list[Group]]:
-    """The groups of each environment, since the scores of two cannot share an axis."""
-    by_environment = defaultdict(list)
+    """The groups of each task, since the scores of two cannot share an axis. Arguments make another task."""
+    tasks: dict[str, dict[str, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        by_environment[learning_settings(run.config)["env_name"]].append(run)
-    return {env_name: _label(_by_settings(own)) for env_name, own in by_environment.items()}
+        settings = learning_settings(run.config)
+        tasks[settings["env_name"]][settings["env_kwargs"]].append(run)
+    return {
+        _task_name(env_name, own[0], [other[0] for other in variants.values()]): _label(_by_settings(own))
+        for env_name, variants in tasks.items()
+        for own in variants.values()
+    }
+
+
+def _task_name(env_name: str, run: RunRecord, variants: Sequence[RunRecord]) -> str:
+    """With the arguments that set it apart."""
+    apart = [
+        f"{name}={_shown(value)}"
+        for name, value in run.config.env_kwargs.items()
+        if any(repr(other.config.env_kwargs.get(name, ...)) != repr(value) for other in variants)
+    ]
+    return " ".join([env_name, *apart])
 
 
 def _by_settings(runs: list[RunRecord]) -> dict[tuple, list[RunRecord]]:
     known = [run.registration for run in runs if run.registration]
     names = dict.fromkeys(name for each in known for name in each)
     changing = [name for name in names if len({each.get(name) for each in known}) > 1]
-    taught = {(run.config.seed, run.config.demonstrations) for run in runs if run.config.demonstrations}
-    has_own_searches = len(taught) == len(dict(taught)) == len({search for _, search in taught}) > 1
+    inputs = {name: _input_names(runs, name) for name in ("demonstrations", "init_from")}
     groups = defaultdict(list)
     for run in runs:
-        settings = learning_settings(run.config)
-        if has_own_searches and run.config.demonstrations:
-            settings["demonstrations"] = "by seed"
+        settings = learning_settings(run.config) | {name: own.get(run) for name, own in inputs.items()}
         del settings["seed"], settings["env_name"]
         settings["num_epochs"] = run.config.last_update() if schedules_of(run.config) else None
         settings |= {name: (run.registration or {}).get(name, "not recorded") for name in changing}
         groups[tuple(settings.items())].append(run)
     return groups
+
+
+def _input_names(runs: Sequence[RunRecord], name: str) -> dict[RunRecord, str]:
+    """For each run that was given a route or a parent run: one name for one content, whatever its path."""
+    paths = {run: path for run in runs if (path := getattr(run.config, name))}
+    contents = {run: run.digests.get(name, path) for run, path in paths.items()}
+    given = {(run.config.seed, path, contents[run]) for run, path in paths.items()}
+    if len(given) > 1 and all(len(set(column)) == len(given) for column in zip(*given, strict=True)):
+        return dict.fromkeys(paths, "by seed")  # each seed has its own
+    first_paths = {contents[run]: path for run, path in reversed(paths.items())}
+    uses = Counter(first_paths.values())
+    labels = {content: path + f" #{content:.8}" * (uses[path] > 1) for content, path in first_paths.items()}
+    return {run: labels[content] for run, content in contents.items()}
 
 
 def _key(name: str) -> str:

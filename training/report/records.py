@@ -12,13 +12,23 @@ from typing import Any
 import numpy as np
 
 from rnd.training.runs.identity import differences
+from rnd.training.runs.inputs import route_digest
 from rnd.training.settings import read_config, stored_config, written_config
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.jsonl import Line, read_lines
 from rnd.util.metrics import evaluation_scalars
-from rnd.util.run_folder import CONFIG, EVALUATIONS, MAP, METRICS, is_run_folder
+from rnd.util.run_folder import (
+    CONFIG,
+    EVALUATIONS,
+    MAP,
+    METRICS,
+    find_runs,
+    folders_within,
+    has_begun,
+    saved_updates,
+)
 
 _MOST_LINES = 4000  # of a record; a longer one is thinned evenly
 
@@ -34,6 +44,7 @@ class RunRecord:
     map: dict[str, np.ndarray] | None
     registration: dict[str, str] | None  # these two as in its checkpoint
     origin: dict[str, Any]
+    digests: dict[str, str]  # of the route and the parent run that it was given, by their settings
     caveats: list[str]
 
     def last(self, field: str) -> float | None:
@@ -76,42 +87,26 @@ class RunRecord:
 def read_runs(paths: Sequence[Path]) -> list[RunRecord]:
     if not paths:
         raise BadInput("the list of runs is empty")
-    folders = {folder.resolve(): folder for path in paths for folder in _run_folders(path)}
-    return [_read_run(folder) for folder in folders.values()]
+    if not (folders := list(filter(_can_be_drawn, find_runs(paths)))):
+        raise BadInput(f"{paths[0]} holds no run that has both {CONFIG} and {METRICS}")
+    return list(map(_read_run, folders))
 
 
 def passed_over(paths: Sequence[Path], runs: Sequence[RunRecord]) -> Iterator[str]:
-    """A warning for each folder in `paths` that has something of a run, and is not among `runs`."""
+    """A warning for each folder within `paths` that has something of a run, and is not among `runs`."""
     read = {run.folder.resolve() for run in runs}
-    for folder in dict.fromkeys(inner for path in paths for inner in (path, *sorted(path.iterdir()))):
-        if folder.resolve() in read or not folder.is_dir():
-            continue
-        if (folder / METRICS).is_file() or is_run_folder(folder):
-            yield f"{folder} is left out, as it has no {CONFIG if (folder / METRICS).is_file() else METRICS}"
-        elif folder not in paths and not folder.name.startswith("."):
-            deeper = (log.parent for log in folder.rglob(METRICS) if log.parent.resolve() not in read)
-            if run := next(deeper, None):
-                yield f"the runs within {folder} lie too deep, and are left out. Name {run.parent} too"
+    for path in paths:
+        logged = (log.parent for log in path.glob(f"*/*/*/**/{METRICS}"))
+        if deep := next((folder for folder in logged if folder.resolve() not in read), None):
+            yield f"the runs within {deep.parent} lie too deep, and are left out. Name that folder too"
+        for folder in folders_within(path):
+            has_log = (folder / METRICS).is_file()
+            if folder.resolve() not in read and (has_log or has_begun(folder)):
+                yield f"{folder} is left out, as it has no {CONFIG if has_log else METRICS}"
 
 
-def _run_folders(path: Path) -> list[Path]:
-    if not path.exists():
-        raise BadInput(f"{path} does not exist")
-    if not path.is_dir():
-        raise BadInput(f"{path} is a file, and the report needs run folders")
-    inside = sorted(path.iterdir())
-    folders = [
-        folder
-        for folder in (path, *inside)
-        if (folder / METRICS).is_file()
-        and ((folder / CONFIG).is_file() or CheckpointFolder(folder).newest_first())
-    ]
-    if not folders:
-        cause = f"neither it nor a folder in it has {CONFIG} and {METRICS}" if inside else "it is empty"
-        if deeper := next(path.glob(f"*/*/{METRICS}"), None):
-            cause += f". For the runs that lie deeper, name their folder, such as {deeper.parents[1]}"
-        raise BadInput(f"{path} holds no run: {cause}")
-    return folders
+def _can_be_drawn(folder: Path) -> bool:
+    return (folder / METRICS).is_file() and ((folder / CONFIG).is_file() or bool(saved_updates(folder)))
 
 
 def _read_run(folder: Path) -> RunRecord:
@@ -130,7 +125,12 @@ def _read_run(folder: Path) -> RunRecord:
         evaluations = _columns(folder / EVALUATIONS, lambda line: line | dict(evaluation_scalars(line)[1]))[0]
     rooms = _read_map(folder / MAP)
     origin = saved.get("origin") or {}
-    return RunRecord(folder, config, metrics, evaluations, rooms, saved.get("registration"), origin, caveats)
+    digests = {name: known["digest"] for name, known in saved.get("inputs", {}).items()}
+    if route := saved.get("state", {}).get("demonstration"):
+        digests["demonstrations"] = route_digest(route)
+    return RunRecord(
+        folder, config, metrics, evaluations, rooms, saved.get("registration"), origin, digests, caveats
+    )
 
 
 def _read_config(folder: Path, saved: Checkpoint) -> tuple[Config, list[str]]:

@@ -22,6 +22,7 @@ _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "pdf.fonttype": 42,  # TrueType, as publishers ask
 }
+_DASHES = ("-", (0, (5, 1.5)), (0, (3, 1, 1, 1)), (0, (1.5, 1)))
 LETTERS_PER_INCH, LINE_INCHES = 13, 0.2
 
 
@@ -32,20 +33,20 @@ class Drawing(NamedTuple):
     has_exact_size: bool = False  # or else it is cropped to what it shows
 
 
-class Pen(NamedTuple):
-    color: Any
-    width: float
-
-
 def styled() -> AbstractContextManager[None]:
     """Make and save figures within this block. It also keeps a user's matplotlibrc out."""
     return matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE)
 
 
+class Pen(NamedTuple):
+    color: Any
+    dashes: Any
+
+
 def pens(count: int) -> list[Pen]:
-    """One for each group. The first is broad, so that it shows behind an equal line."""
+    """One for each group. All are equally broad, and their dashes let a line show behind an equal one."""
     colors = _COLORS if count <= len(_COLORS) else matplotlib.colormaps["turbo"](np.linspace(0, 1, count))
-    return [Pen(colors[index], 2.2 if index == 0 and count > 1 else 1.3) for index in range(count)]
+    return [Pen(colors[index], _DASHES[index % len(_DASHES)]) for index in range(count)]
 
 
 def as_text(label: str) -> str:
@@ -61,8 +62,8 @@ def wrapped(text: str, inches: float) -> str:
 def draw_band(axes: Axes, band: Band, pen: Pen, label: str) -> None:
     """The IQM as a line, within its interval."""
     axes.fill_between(band.x, band.low, band.high, color=pen.color, alpha=0.18, lw=0)
-    marks = "-" if len(band.x) > 12 else ".-"
-    axes.plot(band.x, band.iqm, marks, color=pen.color, lw=pen.width, label=as_text(label))
+    marker = "" if len(band.x) > 12 else "."
+    axes.plot(band.x, band.iqm, marker=marker, color=pen.color, ls=pen.dashes, lw=1.5, label=as_text(label))
 
 
 def count_in_steps(axes: Axes) -> None:

@@ -1,7 +1,7 @@
 """Settling on one experiment for all the ranks of torchrun, or refusing it on all of them."""
 
 from rnd.environments.contract import EnvSpec
-from rnd.training.runs.identity import differences, environment_signature
+from rnd.training.runs.identity import differences
 from rnd.training.runs.source import Source, resolve
 from rnd.training.settings import Request
 from rnd.util.config.learning import LEARNING_GROUPS
@@ -49,7 +49,7 @@ def check_machines(config: Config, spec: EnvSpec, placement: Placement, ranks: R
     """Learners of unlike kinds would wait for each other in different groups."""
     leaders, *others = ranks.exchange(
         {
-            "the environment": environment_signature(spec),
+            "the environment": spec.signature,
             "the learner's device": placement.learner.partition(":")[0],
             "InProcess": config.in_process,
         }

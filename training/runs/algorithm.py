@@ -12,7 +12,7 @@ from rnd.util.placement import Placement
 
 
 def _accept(*_: object) -> None:
-    """There is nothing to refuse."""
+    """There is nothing to refuse or to do."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Algorithm:
     check: Callable[[Config], None] = _accept  # refuses settings that do not go together
     # Refuses a new run before it has a folder. A branch has its checkpoint's `state`, and any other run {}.
     check_start: Callable[[Config, dict[str, Any]], object] = _accept
+    restore_files: Callable[[Run], None] = _accept  # of a finished run, those that its checkpoint gives
     replays: bool = False  # it learns from a replay buffer
     scales_out: bool = False  # over the ranks of torchrun
     on_xla: tuple[str, ...] = ("learner", "actor")

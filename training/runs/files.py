@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rnd.environments.contract import EnvSpec
 from rnd.training.positions import PositionMap
-from rnd.training.runs.identity import environment_signature, library_versions
+from rnd.training.runs.identity import library_versions
 from rnd.training.runs.progress import Progress
 from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
@@ -61,7 +61,7 @@ class RunFiles:
             "release": __version__,
             "versions": library_versions(),
             "settings": self._config.as_keys(),
-            "environment": environment_signature(self._spec),
+            "environment": self._spec.signature,
             "registration": self._spec.registration,
             "envs_per_process": self._envs_per_process,
             "progress": dataclasses.asdict(progress),

@@ -6,8 +6,9 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from rnd.environments.contract import EnvSpec
 from rnd.training.runs.algorithm import Algorithm
@@ -31,7 +32,7 @@ from rnd.util.config.schema import Config
 from rnd.util.console import note
 from rnd.util.errors import BadInput
 from rnd.util.files import locked, set_aside, write_atomically
-from rnd.util.run_folder import CONFIG, EVALUATIONS, LOCK, MAP, RECORDS, is_run_folder
+from rnd.util.run_folder import CONFIG, EVALUATIONS, LOCK, MAP, RECORDS, ROUTES, is_run_folder
 
 
 class _Plan(NamedTuple):
@@ -99,7 +100,9 @@ def _plan(algorithm: Algorithm, folder: Path, config: Config, spec: EnvSpec, sou
     store = CheckpointFolder(folder)
     own, damaged = store.load_newest()
     changes = _changes(own, config, spec) if own else ""
-    has_history = bool(damaged) or any(map(_has_content, [store.best, *(folder / name for name in RECORDS)]))
+    has_history = bool(damaged) or any(
+        map(_has_content, [store.best, *(folder / name for name in (*RECORDS, *ROUTES))])
+    )
     found = Found(own, load_copy(config), source, has_history, bool(changes), config.run_dir is not None)
     start, place = choose_start(found), folder
     if start is Start.SAVE_PATH and found.copy and config.save_path:
@@ -120,8 +123,10 @@ def _plan(algorithm: Algorithm, folder: Path, config: Config, spec: EnvSpec, sou
     if start is Start.SOURCE and source:
         _refuse_spent_branch(source, config, spec)
         checkpoint = _branch(source)
+    if start is Start.ZERO and spec.faults:
+        raise BadInput(spec.faults[0])
     if start is Start.ZERO and config.init_from and algorithm.policy:
-        _, spec, origin = load_initial_weights(algorithm.policy, config, spec)
+        _, spec, origin, _ = load_initial_weights(algorithm.policy, config, spec)
         note(origin)
     if start in (Start.ZERO, Start.SOURCE):
         algorithm.check_start(config, checkpoint["state"] if checkpoint else {})
@@ -165,7 +170,7 @@ def _carry_out(plan: _Plan, folder: Path, config: Config) -> None:
         (folder / name).touch()
     if plan.start is Start.SOURCE and source and source.home:
         for log in filter(Path.exists, (source.home / name for name in (*RECORDS, EVALUATIONS))):
-            shutil.copyfile(log, folder / log.name)
+            write_atomically(folder / log.name, partial(_copy, log))
     if plan.start is Start.SAVE_PATH:
         note(f"resuming from SavePath {config.save_path}, which is ahead of the run folder")
     if plan.checkpoint:
@@ -175,6 +180,11 @@ def _carry_out(plan: _Plan, folder: Path, config: Config) -> None:
         store.add(update_of(first), checkpoints.encode(first), config.keep_checkpoints)
     settings = config.replace(run_dir=folder, state_dict=None).as_keys()
     write_atomically(folder / CONFIG, as_text(settings).encode())
+
+
+def _copy(source: Path, target: BinaryIO) -> None:
+    with source.open("rb") as file:
+        shutil.copyfileobj(file, target)
 
 
 def _make_room(folder: Path, config: Config, found: Found) -> None:
@@ -206,7 +216,7 @@ def _note_what_moved(start: Checkpoint, config: Config) -> None:
 
 def _foreign_files(folder: Path) -> list[Path]:
     """The user's own files that a run would write over."""
-    names = () if is_run_folder(folder) else (CONFIG, *RECORDS, EVALUATIONS, MAP)
+    names = () if is_run_folder(folder) else (CONFIG, *RECORDS, EVALUATIONS, MAP, *ROUTES)
     return list(filter(_has_content, (folder / name for name in names)))
 
 

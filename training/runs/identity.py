@@ -5,7 +5,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import torch
 from rnd.environments.atari_ids import find_rom, usual_id
 from rnd.environments.contract import PARALLEL_ENV, EnvSpec
 from rnd.environments.multi_agent.specs import listed
+from rnd.environments.probe import probe_environment
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.config.learning import LEARNING_GROUPS
 from rnd.util.config.schema import Config, key_of, names_in
@@ -57,18 +57,6 @@ def differences(
     )
 
 
-def environment_signature(spec: EnvSpec) -> dict[str, Any]:
-    if spec.agents:  # a list, since their order is that of the slots and the actor's weights
-        return {"agents": [[name, environment_signature(own)] for name, own in spec.agents.items()]}
-    return {
-        "shapes": {name: list(shape) for name, shape in spec.shapes.items()},
-        "actions": spec.actions,
-        "continuous": spec.continuous,
-        "components": list(spec.components),
-        **({"choices": list(spec.choices)} if spec.choices else {}),
-    }
-
-
 def describe_spaces(signature: dict[str, Any]) -> str:
     if "agents" in signature:
         alike = defaultdict(list)
@@ -84,15 +72,36 @@ def describe_spaces(signature: dict[str, Any]) -> str:
     return f"{sees}, {count} {kind}action{'s' * (count > 1)}"
 
 
-def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> EnvSpec:
-    """The spec that the checkpoint's networks were built for, if the environment still fits them."""
-    for fitting in (spec, replace(spec, shapes=spec.flat_shapes or spec.shapes, notes=())):
-        if checkpoint["environment"].items() <= environment_signature(fitting).items():
-            return fitting
-    raise BadInput(
-        f"the checkpoint does not fit {config.env_name} ({describe_spaces(environment_signature(spec))}): it "
-        f"was trained on {checkpoint['settings']['EnvName']} ({describe_spaces(checkpoint['environment'])})"
-    )
+def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec | None = None) -> EnvSpec:
+    """With the spaces read as the checkpoint's networks need them. `spec` may save trying the environment."""
+    if spec is None or not _fits(checkpoint["environment"], spec.signature):
+        spec, _ = probe_environment(config, trained_on=checkpoint["environment"])
+    require_fit(checkpoint, config, spec)
+    return spec
+
+
+def require_fit(checkpoint: Checkpoint, config: Config, spec: EnvSpec) -> None:
+    if not _fits(theirs := checkpoint["environment"], ours := spec.signature):
+        there, here = describe_spaces(theirs), describe_spaces(ours)
+        if there == here:  # the same sizes, of other things
+            there, here = (f"{_parts(own)!s:.400}" for own in (theirs, ours))
+        raise BadInput(
+            f"the checkpoint does not fit {config.env_name} ({here}): it was trained on "
+            f"{checkpoint['settings']['EnvName']} ({there})"
+        )
+
+
+def _fits(theirs: dict[str, Any], ours: dict[str, Any]) -> bool:
+    if "agents" in theirs and "agents" in ours:
+        there, here = dict(theirs["agents"]), dict(ours["agents"])
+        return list(there) == list(here) and all(map(_fits, there.values(), here.values()))
+    return theirs.items() <= ours.items()
+
+
+def _parts(signature: dict[str, Any]) -> str:
+    if "agents" in signature:
+        return "; ".join(f"{name}: {_parts(own)}" for name, own in signature["agents"])
+    return ", ".join(signature.get("parts", ()))
 
 
 def registration_changes(checkpoint: Checkpoint, spec: EnvSpec) -> str:

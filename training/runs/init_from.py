@@ -21,6 +21,7 @@ class InitialWeights(NamedTuple):
     modules: dict[str, Any]
     spec: EnvSpec
     description: str
+    checkpoint_id: str
 
 
 def load_initial_weights(kind: PolicyKind, config: Config, spec: EnvSpec) -> InitialWeights:
@@ -46,7 +47,10 @@ def load_initial_weights(kind: PolicyKind, config: Config, spec: EnvSpec) -> Ini
     taken = "policy and bonus" if keeps_bonus else "policy"
     steps = checkpoint["progress"]["agent_steps"]
     return InitialWeights(
-        modules, spec, f"starting from the {taken} of {config.init_from}, after its {steps:,} steps"
+        modules,
+        spec,
+        f"starting from the {taken} of {config.init_from}, after its {steps:,} steps",
+        checkpoint["id"],
     )
 
 

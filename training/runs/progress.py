@@ -8,7 +8,9 @@ from rnd.environments.episodes import (
     MAX_INFO_KEYS,
     SUCCESS,
     areas_of,
+    info_counts,
     info_means,
+    mean_wrapped_return,
     scores_by_agent,
     warn_of_too_many_keys,
 )
@@ -58,8 +60,12 @@ class Progress:
         for name, found in self.areas.items():
             metrics[f"episode/{name}"] = fmean(len(episode[name]) for episode in self.recent)
             metrics[f"episode/{name}_found"] = len(found)
+        if (wrapped := mean_wrapped_return(self.recent)) is not None:
+            metrics["episode/wrapped_return"] = wrapped
+        means = info_means(self.recent, self.info_keys)
+        metrics |= {f"info/{key}": mean for key, mean in means.items()}
         return metrics | {
-            f"info/{key}": mean for key, mean in info_means(self.recent, self.info_keys).items()
+            f"info_episodes/{key}": count for key, count in info_counts(self.recent, means).items()
         }
 
     def status(self) -> str:

@@ -16,6 +16,7 @@ from rnd.training.networks import PolicyKind
 from rnd.training.runs.display import Display
 from rnd.training.runs.files import RunFiles, load_newest
 from rnd.training.runs.init_from import load_initial_weights
+from rnd.training.runs.inputs import describe_input
 from rnd.training.runs.progress import Progress
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.schema import Config
@@ -49,6 +50,7 @@ class Run:
         self.progress = ranks.follow(Progress(**saved["progress"]) if saved else Progress())
         self.status = self.progress.status()
         self.saved_state = ranks.follow(saved["state"] if saved else None)
+        self.inputs: dict[str, dict[str, str]] = saved["inputs"] if saved else {}  # see runs/inputs.py
         self.constants: dict[str, Any] = {}  # each checkpoint's `state` has them beside the loop's
         self.saved_update = self.progress.update if self.saved_state else None
         self.last_update = config.last_update(self.progress.update, self.progress.agent_steps)
@@ -81,8 +83,10 @@ class Run:
     def take_initial_weights(self, kind: PolicyKind) -> dict[str, Any]:
         """For a new run, the state of each module that InitFrom gives."""
         with self.ranks.together():
-            wanted = self.config.init_from and self.ranks.leads
-            weights = load_initial_weights(kind, self.config, self.spec)[0] if wanted else {}
+            weights: dict[str, Any] = {}
+            if self.config.init_from and self.ranks.leads:
+                weights, _, _, checkpoint_id = load_initial_weights(kind, self.config, self.spec)
+                self.inputs["init_from"] = describe_input(self.config.init_from, checkpoint_id)
         return self.ranks.follow(weights)
 
     @contextmanager
@@ -129,7 +133,7 @@ class Run:
     def freeze(self, state: GetState, replay_file: Path | None = None) -> Checkpoint | None:
         """The newest update as a checkpoint, not yet written. Only the leading rank gets it."""
         whole = state(replay_file) | self.constants
-        return self._files.checkpoint(self.progress, whole) if self._files else None
+        return self._files.checkpoint(self.progress, whole) | {"inputs": self.inputs} if self._files else None
 
     def record_evaluation(self, frozen: Checkpoint, summary: dict[str, Any]) -> None:
         """Log how a frozen checkpoint played, and keep it if none played better."""

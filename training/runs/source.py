@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rnd.training.runs.identity import NETWORK_SETTINGS, default_folder, differences
+from rnd.training.runs.inputs import as_spelled_in
+from rnd.training.runs.trust import refuse_strangers_code
 from rnd.training.settings import Request, stored_config
 from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder, UnreadableCheckpoint
@@ -29,7 +31,12 @@ def resolve(request: Request) -> tuple[Config, Source | None]:
     """The run's final settings, and the checkpoint to start from, unless an ordinary resume finds it."""
     config = request.on_preset()
     path = config.state_dict
+    if request.opened:
+        refuse_strangers_code(request.opened, config, named=request.flags)
     if path is None:
+        if config.run_dir and (config.init_from or config.demonstrations):
+            own, _ = CheckpointFolder(config.run_dir).load_newest()
+            config = as_spelled_in(own, config) if own else config
         return request.finalize(config), None
     is_save_path = config.save_path is not None and path.resolve() == config.save_path.resolve()
     if is_save_path and not path.exists():
@@ -45,6 +52,8 @@ def resolve(request: Request) -> tuple[Config, Source | None]:
             return request.finalize(config), None  # the run folder has an earlier one
         raise
     config = request.finalize(request.on_checkpoint(source.checkpoint["settings"]))
+    refuse_strangers_code(path, config, named=request.file | request.flags)
+    config = as_spelled_in(source.checkpoint, config)
     theirs = stored_config(source.checkpoint["settings"])
     if mismatch := differences(theirs, config, NETWORK_SETTINGS):
         advice = ". To take its networks to another environment, use InitFrom" * mismatch.startswith(

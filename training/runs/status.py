@@ -21,7 +21,7 @@ from rnd.util.console import format_table, logging_to
 from rnd.util.errors import BadInput, RunFailed, Stopped
 from rnd.util.files import is_locked
 from rnd.util.jsonl import Line, last_lines
-from rnd.util.run_folder import CLAIM, CONFIG, CONSOLE, FAILURE, LOCK, METRICS, is_run_folder, saved_updates
+from rnd.util.run_folder import CLAIM, CONSOLE, FAILURE, LOCK, METRICS, saved_updates
 
 State = Literal["running", "stopped", "failed", "finished"]
 
@@ -93,7 +93,7 @@ def read_status(folder: Path) -> Status:
     is_alive = is_locked(folder / LOCK) or is_locked(folder / CLAIM)
     config, line, error = written_config(folder), last_line(folder), read_failure(folder)
     state: State = "finished" if config and has_finished(folder, config) else "stopped"
-    state = "running" if is_alive else "failed" if error else state
+    state = "running" if is_alive else "failed" if error and state != "finished" else state
     left, rate = steps_left(line, config) if config else None, _rate(last_lines(folder / METRICS))
     return Status(
         run=str(folder),
@@ -115,28 +115,6 @@ def _rate(lines: Sequence[Line]) -> float | None:
     seconds = last.get("time/elapsed_seconds", 0) - first.get("time/elapsed_seconds", 0)
     steps = last["agent_steps"] - first["agent_steps"]
     return steps / seconds if seconds > 0 else last.get("time/steps_per_second")
-
-
-def find_runs(paths: Sequence[Path]) -> list[Path]:
-    """Down to a sweep's runs in a folder of sweeps, with those that a sweep is starting."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        if not path.is_dir():
-            raise BadInput(f"{path} {'is a file, not a run folder' if path.exists() else 'does not exist'}")
-        if not (runs := list(filter(_is_begun, (path, *sorted([*path.glob("*"), *path.glob("*/*")]))))):
-            raise BadInput(f"{path} is no run folder, and holds none")
-        found |= {folder.resolve(): folder for folder in runs}
-    return list(found.values())
-
-
-def _is_begun(folder: Path) -> bool:
-    with suppress(PermissionError):  # such as lost+found
-        return folder.is_dir() and (
-            is_run_folder(folder)
-            or all((folder / name).exists() for name in (CONFIG, METRICS))
-            or any((folder / name).exists() for name in (CLAIM, FAILURE))
-        )
-    return False
 
 
 def describe(statuses: Sequence[Status]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 from rnd.environments.contract import Choice, EnvSettings
-from rnd.environments.probe import Probe, probe_environment, start_probes
+from rnd.environments.probe import Probe, start_probes
 from rnd.training.evaluation.video import Painter, recording
 from rnd.training.runs.identity import spec_as_trained
 from rnd.training.search.playback import film
@@ -46,7 +46,7 @@ def replay_best_route(checkpoint: Checkpoint, video: Video | None, settings: Lay
         raise BadInput(
             f"the search had found no route when it was saved, at {progress['agent_steps']:,} steps"
         )
-    played_as = route_settings(config, state["seed"])
+    played_as = route_settings(config, state["seed"], checkpoint["environment"])
     (played,) = replay(config, played_as, [best])
     if video:
         _film(best.route.actions(), video, config, played_as, checkpoint)
@@ -62,7 +62,7 @@ def replay_best_route(checkpoint: Checkpoint, video: Video | None, settings: Lay
 def _film(
     actions: Sequence[Choice], video: Video, config: Config, played_as: EnvSettings, checkpoint: Checkpoint
 ) -> None:
-    spec = spec_as_trained(checkpoint, config, probe_environment(config)[0])
+    spec = spec_as_trained(checkpoint, config)
     if bonus := search_bonus(config, spec):
         load_bonus(bonus, checkpoint["state"])
     with (

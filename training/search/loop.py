@@ -30,12 +30,15 @@ from rnd.training.search.particles import (
     prepare,
 )
 from rnd.training.search.route_files import RouteFiles, route_settings
+from rnd.training.search.routes import ShortestRoutes
 from rnd.training.search.search import Search
 from rnd.util.child import ChildGroup, Children
 from rnd.util.config.schema import Config
+from rnd.util.console import note
 from rnd.util.devices import Device
 from rnd.util.errors import BadInput, Stopped
 from rnd.util.placement import Placement
+from rnd.util.run_folder import ROUTES
 
 _BYTES_PER_STATE = 2_000  # beside its frame: the emulator's state, the route's tail and Python's overhead
 
@@ -43,7 +46,7 @@ _BYTES_PER_STATE = 2_000  # beside its frame: the emulator's state, the route's 
 def run_search(run: Run) -> None:
     """Search until the budget is spent, or until a stop request, and then save."""
     config, saved = run.config, run.take_saved_state()
-    settings = route_settings(config, saved["seed"] if saved else config.seed)
+    settings = route_settings(config, saved["seed"] if saved else config.seed, run.spec.signature)
     Device("cpu", config, run.placement.learner_threads)  # sets this process up for the bonus
     with Children(config.in_process, config.hang_seconds) as children:
         workers = start_probes(children, settings, run.placement.env_processes, run.stop, name="worker")
@@ -68,6 +71,15 @@ def run_search(run: Run) -> None:
                     if run.save_is_due():
                         run.save(state)
             run.save(state)
+    if run.progress.update == run.last_update and not search.shortest.best:
+        note("the search found no reward, so there is no route")
+
+
+def _restore_routes(run: Run) -> None:
+    if (saved := run.saved_state) and not all((run.folder / name).exists() for name in ROUTES):
+        settings = route_settings(run.config, saved["seed"], run.spec.signature)
+        files = RouteFiles(run.folder, run.config, settings, run.placement.env_processes)
+        files.write(ShortestRoutes.from_state_dict(saved["routes"]).finishes)
 
 
 def _play_round(
@@ -132,4 +144,6 @@ def _ram_estimate(config: Config, spec: EnvSpec, placement: Placement) -> int:
     )
 
 
-SEARCH = Algorithm(run_search, policy=None, ram_estimate=_ram_estimate, check=_check)
+SEARCH = Algorithm(
+    run_search, policy=None, ram_estimate=_ram_estimate, check=_check, restore_files=_restore_routes
+)

@@ -92,7 +92,7 @@ class Backtracking(Starts):
             rollout.positions.append(tuple(step.position))
         has_ended = step.terminated or step.truncated or now.length >= self._settings.max_steps_per_episode
         # Where steps cost points, a route that stops early would beat one that arrives.
-        if step.reward > 0 or has_ended or (now.length == 1 and step.reward == 0):
+        if step.reward > 0 or has_ended:
             rollout.finishes.append((now.score, tuple(rollout.actions)))
         if has_ended or step.life_lost:
             self._back_away()

@@ -13,14 +13,15 @@ from rnd.training.search.routes import Finish, describe_route
 from rnd.util.child import Children
 from rnd.util.config.schema import Config
 from rnd.util.errors import RunFailed
-from rnd.util.files import write_atomically
+from rnd.util.files import write_together
+from rnd.util.run_folder import BEST, SHORTEST
 
-BEST, SHORTEST = Path("routes/best.json"), Path("routes/shortest.jsonl")
 
-
-def route_settings(config: Config, seed: int) -> EnvSettings:
+def route_settings(config: Config, seed: int, trained_on: dict[str, Any] | None = None) -> EnvSettings:
     """Those under which a route repeats. `seed` is of the run that began the search: a branch keeps it."""
-    return config.section(EnvSettings, use_sticky_action=False, noop_starts=0, seed=seed)
+    return config.section(
+        EnvSettings, use_sticky_action=False, noop_starts=0, seed=seed, trained_on=trained_on
+    )
 
 
 def replay(config: Config, settings: EnvSettings, finishes: Sequence[Finish]) -> list[dict[str, Any]]:
@@ -61,5 +62,5 @@ class RouteFiles:
                 self._lines[finish] = json.dumps(route).encode() + b"\n"
         self._lines = {finish: self._lines[finish] for finish in finishes}
         (self._folder / BEST).parent.mkdir(exist_ok=True)
-        write_atomically(self._folder / SHORTEST, b"".join(self._lines.values()))
-        write_atomically(self._folder / BEST, self._lines[finishes[-1]])
+        every = b"".join(self._lines.values())
+        write_together({self._folder / SHORTEST: every, self._folder / BEST: self._lines[finishes[-1]]})

@@ -110,8 +110,10 @@ class Search:
         ):
             self._admit(start.length, route, rollout, descriptions)
             for score, actions in rollout.finishes:
-                length = start.length + len(actions)
-                self.shortest.offer(Finish(score, length, agent_steps, Route(route, actions)))
+                # An end without points is a route only where other ends cost some.
+                if score or ((best := self.shortest.best) and best.score < 0):
+                    length = start.length + len(actions)
+                    self.shortest.offer(Finish(score, length, agent_steps, Route(route, actions)))
             self.rooms = list(dict.fromkeys([*self.rooms, *(room for room, *_ in rollout.positions)]))
         metrics = self._metrics(rollouts) | played.metrics
         if self.bonus:

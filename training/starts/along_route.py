@@ -30,6 +30,7 @@ _SLACK, _SPARE_STEPS = 1.5, 30  # a segment may take so many times the route's s
 # episode from the reset comes to: fewer lives, and the places where a new one begins.
 _RETRY_PROBABILITY, _PLAY_ON_PROBABILITY = 0.5, 0.35
 _TRAIL_EVERY_STEPS, _TRAIL_POINTS = 8, 5
+_SUCCESS_STEPS = 50  # of the route at least, or where every step pays, a single one would be a success
 Points = list[tuple[int, Snapshot]]  # each after its step of the route
 
 
@@ -77,16 +78,26 @@ class RouteStarts(Starts):
 
     def __init__(self, env: Environment, points: Points, rewards: Sequence[float], seed: int) -> None:
         super().__init__(env)
-        self._points, self._random, self.measures = points, np.random.default_rng(seed), {SUCCESS: False}
+        self._points, self._random, self.measures = points, np.random.default_rng(seed), {}
+        self._earned = np.cumsum([0, *np.maximum(rewards, 0)])  # by the route, after each number of steps
+        self._owed: float | None = None  # what the episode has yet to earn for a success, if it is measured
         paid = [step for step, reward in enumerate(rewards, start=1) if reward > 0]
-        self._segment_ends, self._ends_unpaid = sorted({*paid, len(rewards)}), rewards[-1] <= 0
+        self._segment_ends = sorted({*paid, len(rewards)})
         self._segment_start = self._steps_left = 0  # the first is a step of the route
         # On an emulator, recent moments of this life: a snapshot's fields, and those two numbers.
         self._trail: list[tuple[dict[str, Any], int, int]] = []
         self._last: Step | None = None
 
     def begin(self, seed: int | None = None) -> Frame:
-        self.measures = {SUCCESS: False}
+        """A success earns what the route does up to the end of a segment that lies far enough ahead."""
+        frame = self._go_to_start(seed)
+        ahead = self._segment_start + min(_SUCCESS_STEPS, (len(self._earned) - 1) // 2)
+        goal = next((end for end in self._segment_ends if end >= ahead and end > self._segment_start), None)
+        self._owed = None if goal is None else float(self._earned[goal] - self._earned[self._segment_start])
+        self.measures = {} if goal is None else {SUCCESS: False}
+        return frame
+
+    def _go_to_start(self, seed: int | None) -> Frame:
         if seed is not None:
             self.env.reset(seed)  # for its sticky actions
         elif self._last and self._last.life_lost:
@@ -111,8 +122,12 @@ class RouteStarts(Starts):
         self._steps_left -= 1
         if step.reward > 0:
             self._begin_segment(self._segment_end())
-        if step.reward > 0 or (self._ends_unpaid and step.terminated and not step.life_lost):
-            self.measures = {SUCCESS: True}
+        if self._owed is not None:
+            # Where the route earns nothing more, its end is the goal.
+            has_arrived = step.reward > 0 if self._owed else step.terminated and not step.life_lost
+            self._owed -= max(step.reward, 0)
+            if has_arrived and self._owed <= 1e-6:
+                self.measures, self._owed = {SUCCESS: True}, None
         terminated = step.terminated or step.life_lost
         if (
             self._steps_left % _TRAIL_EVERY_STEPS == 0
@@ -129,6 +144,7 @@ class RouteStarts(Starts):
             "segment_start": self._segment_start,
             "steps_left": self._steps_left,
             "trail": self._trail,
+            "owed": self._owed,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -136,6 +152,7 @@ class RouteStarts(Starts):
         if "trail" in state:
             super().load_state_dict(state)
             self._segment_start, self._steps_left = state["segment_start"], state["steps_left"]
+            self._owed = state["owed"]
             self._trail, self._random.bit_generator.state = state["trail"], json.loads(state["random"])
 
     def _begin_segment(self, step: int) -> None:

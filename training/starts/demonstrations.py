@@ -13,13 +13,15 @@ from rnd.environments.atari_ids import find_rom
 from rnd.environments.frames import Frame
 from rnd.environments.probe import ask_probe
 from rnd.environments.starts import MakeStarts
+from rnd.training.runs.inputs import describe_input, route_digest
 from rnd.training.runs.run import Run
-from rnd.training.search.route_files import BEST, route_settings
+from rnd.training.search.route_files import route_settings
 from rnd.training.search.routes import describe_route
 from rnd.training.starts.along_route import Points, follow_route, mostly_along_route
 from rnd.util.config.schema import Config
 from rnd.util.console import note, say
 from rnd.util.errors import BadInput
+from rnd.util.run_folder import BEST
 
 SavedRoute = dict[str, Any]  # the fields of a _RouteFile, and the `source` that the settings gave
 
@@ -43,12 +45,14 @@ def load_demonstration(run: Run) -> tuple[Frame, list[Any], MakeStarts]:
     with run.ranks.together():
         found = _route_of(config, run.saved_state or {}) if run.ranks.leads else {}
     run.constants["demonstration"] = route = run.ranks.follow(found)
+    if (known := run.inputs.get("demonstrations")) is None or known["digest"] != route_digest(route):
+        run.inputs["demonstrations"] = describe_input(route["source"], route_digest(route))
     source = f"after {route['agent_steps']:,} steps of {route['source']}"
     say(f"Route:       {_outcome(route['rewards'])}, {source}")
     if len(route["actions"]) > config.max_steps_per_episode:
         note(f"MaxStepsPerEpisode {config.max_steps_per_episode:,} ends every episode before the route's end")
     with run.ranks.together():
-        frames, points = demonstrate(config, route)
+        frames, points = demonstrate(config, route, run.spec.signature)
     return frames, route["actions"], partial(mostly_along_route, points, route["rewards"], config.seed)
 
 
@@ -77,12 +81,14 @@ def read_route(config: Config) -> SavedRoute:
     return route.model_dump() | {"source": config.demonstrations}
 
 
-def demonstrate(config: Config, route: SavedRoute) -> tuple[Frame, Points]:
+def demonstrate(
+    config: Config, route: SavedRoute, trained_on: dict[str, Any] | None = None
+) -> tuple[Frame, Points]:
     """The frames before its actions, [steps, *shape], and the points to restart from.
 
     Raises BadInput unless the route earns its rewards under these settings.
     """
-    settings = route_settings(config, config.seed)
+    settings = route_settings(config, config.seed, trained_on)
     rewards, frames, points = ask_probe(
         config, settings, follow_route, settings, route["actions"], route["reset_seed"]
     )

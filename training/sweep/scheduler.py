@@ -109,8 +109,10 @@ class _Scheduler:
             error = call.outcome().get("error", "")
             if status == 2 and is_locked(folder / LOCK):  # a `rnd train` was quicker
                 self.waiting[folder] = job
+            elif status != 2 and self._is_done(job):  # whatever happened after its last save
+                self._end(folder, "finished")
             elif status - 128 in STOP_SIGNALS or -status in STOP_SIGNALS:
-                self._end(folder, "finished" if self._is_done(job) else "stopped")
+                self._end(folder, "stopped")
             else:
                 if status and not read_failure(folder):  # it was killed, or had not opened the folder
                     record_failure(folder, error)

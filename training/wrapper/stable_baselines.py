@@ -4,13 +4,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from stable_baselines3.common.vec_env import VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnvWrapper, unwrap_vec_normalize
 
 from rnd.training.wrapper.wrapper import BonusWrapper
 
 
 class StableBaselinesBonusWrapper(BonusWrapper, VecEnvWrapper):
     def _attach(self, env: Any) -> tuple[Space, Space]:
+        if unwrap_vec_normalize(env):
+            raise ValueError(
+                "write VecNormalize(BonusWrapper(env)). DQN and SAC store the rewards from inside "
+                "VecNormalize, so a bonus outside it would never reach their replay buffer"
+            )
         VecEnvWrapper.__init__(self, env)
         return env.observation_space, env.action_space
 

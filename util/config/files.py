@@ -63,11 +63,17 @@ def _entries(loader: Loader, path: Path) -> list[Entry]:
     return [
         Entry(
             loader.construct_scalar(key),
-            value.value if isinstance(value, yaml.ScalarNode) else loader.construct_object(value, deep=True),
+            _value(loader, value),
             f"{path}, line {key.start_mark.line + 1}",
         )
         for key, value in root.value
     ]
+
+
+def _value(loader: Loader, node: yaml.Node) -> Any:
+    if not isinstance(node, yaml.ScalarNode):
+        return loader.construct_object(node, deep=True)
+    return node.value if node.value or node.style else "~"  # nothing at all is YAML's null, and '' is not
 
 
 class _Quoting(yaml.SafeDumper):

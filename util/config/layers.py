@@ -1,6 +1,7 @@
 """Layers of settings, such as a preset, a file and flags, and how they combine into one Config."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -27,6 +28,8 @@ class Entry(NamedTuple):
     key: str
     value: Any
     place: str
+    adds: bool = False  # to an earlier entry of the same options, as a repeated flag does
+    run_folder: Path | None = None  # the one whose own config.yaml it stands in
 
 
 NAMES = (*Config.model_fields, *ALIASES, V_TRACE)
@@ -43,7 +46,9 @@ def read_layer(entries: Iterable[Entry]) -> Layer:
     seen: dict[str, Entry] = {}
     for entry in entries:
         name = name_of(entry)
-        if name in seen:
+        if name in seen and entry.adds:
+            entry = entry._replace(value=_joined(layer[name], _value_of(name, entry)))
+        elif name in seen:
             first = seen[name]
             raise BadInput(
                 f"{entry.place}: {key_of(name)} is given twice; first as {first.key} ({first.place})"
@@ -80,11 +85,17 @@ def name_of(entry: Entry) -> str:
     raise BadInput(f"{entry.place}: {entry.key:.80} is not a setting; {advice}")
 
 
+def _joined(first: Any, second: Any) -> Any:
+    return first | second if isinstance(first, dict) else first + second
+
+
 def _value_of(name: str, entry: Entry) -> Any:
+    if isinstance(entry.value, str) and not entry.value.strip():  # most often a variable that is not set
+        raise BadInput(f"{entry.place}: {key_of(name)} cannot be empty. To unset an optional key, write none")
     try:
         return getattr(Config(**{name: entry.value}), name)
     except ValidationError as error:
-        shown = "empty" if entry.value == "" else f"{' '.join(str(entry.value).split()):.80}"
+        shown = "empty" if entry.value == "~" else f"{' '.join(str(entry.value).split()):.80}"
         raise BadInput(f"{entry.place}: {key_of(name)} cannot be {shown}: {cause_of(error)}") from None
 
 

@@ -12,7 +12,7 @@ from yaml.composer import Composer, ComposerError
 from yaml.constructor import ConstructorError
 from yaml.cyaml import CSafeLoader
 
-from rnd.util.arguments import as_arguments, tagged
+from rnd.arguments import as_arguments, tagged
 from rnd.util.config.values import read_class_name
 
 MAX_OPTIONS_CHARACTERS = 4096
@@ -40,12 +40,34 @@ class Loader(Composer, CSafeLoader):
             node.value = _CURLY_QUOTED.sub(r"\1", node.value)  # a word processor's, around all of it
         return node
 
+    def construct_scalar(self, node: Any) -> Any:
+        if node.id == "scalar" and not node.style and re.match(r"\([-+.\d'\"]", node.value):
+            problem = (
+                f"{node.value:.40} would arrive as text: write a tuple as {{tuple: [3, 3]}}, or use quotes"
+            )
+            raise ConstructorError(problem=problem, problem_mark=node.start_mark)
+        return super().construct_scalar(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """Keys stay text, even `on` and `no`."""
+        """A key stays text, even `on` or `no`, unless it is a number."""
         mapping: dict[Any, Any] = {}
         for key, value in node.value:
-            if (name := self.construct_scalar(key)) in mapping:
+            name = (
+                self.construct_object(key)
+                if key.tag.endswith(("int", "float"))
+                else self.construct_scalar(key)
+            )
+            if name in mapping:
                 raise ConstructorError(problem=f"{name} is given twice", problem_mark=key.start_mark)
+            if (
+                node.flow_style
+                and value.end_mark.index == value.start_mark.index
+                and ":" in key.value
+                and not key.style
+            ):
+                raise ConstructorError(
+                    problem=f"{name} needs a space after the colon", problem_mark=key.start_mark
+                )
             mapping[name] = self.construct_object(value, deep=True)
         return mapping
 
@@ -55,7 +77,7 @@ for _tag, _pattern in {
     "null": r"~|null|none|",
     "bool": r"true|false|yes|no|on|off",
     "int": r"[-+]?\d[\d_]*",
-    "float": r"[-+]?(\d[\d_]*+\.?\d*+|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf",
+    "float": r"[-+]?(\d[\d_]*+\.?\d*+|\.\d+)(e[-+]?\d+)?|[-+]?\.?inf|\.nan",
 }.items():
     Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?i)({_pattern})$"), None)
 Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
@@ -72,14 +94,12 @@ def _options(value: Any) -> dict[str, Any]:
             f"{wrong[0]!r} cannot name an argument; write {{size: 9}}, with a space after the colon"
         )
     try:
-        text = json.dumps(options := tagged(value))
-        as_arguments(options)
-    except (TypeError, RecursionError):
-        raise ValueError(
-            "expected only numbers, booleans, text, lists, tuples, arrays and mappings"
-        ) from None
-    _check_size(text)
-    return json.loads(text)
+        options = {name: tagged(inner, name) for name, inner in value.items()}
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    as_arguments(options)
+    _check_size(json.dumps(options))
+    return options
 
 
 def _wrappers(value: Any) -> list[str | dict[str, Any]]:

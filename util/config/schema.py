@@ -124,7 +124,7 @@ class Config(LearningSettings):
 
     def section(self, kind: Any, **changes: Any) -> Any:
         """An instance of the dataclass `kind`, from the settings that its fields name."""
-        return kind(**{name: getattr(self, name) for name in kind.__dataclass_fields__} | changes)
+        return kind(**{name: value for name, value in self if name in kind.__dataclass_fields__} | changes)
 
 
 def names_in(*groups: str) -> list[str]:

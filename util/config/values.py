@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 _BOOLS = dict.fromkeys(["true", "yes", "y", "on", "1"], True)
 _BOOLS |= dict.fromkeys(["false", "no", "n", "off", "0"], False)
-_NOTHING = ("", "none", "null", "~")
+_NOTHING = ("none", "null", "~")
 
 
 def _word(value: Any) -> str:
@@ -83,9 +83,7 @@ def class_name(*ours: str) -> BeforeValidator:
 
 def _portable_path(value: Any) -> str:
     """Relative where it lies in the current folder, so that it names the same run when that has moved."""
-    if not isinstance(value, str | os.PathLike) or re.search(r"[\x00-\x1f]", str(value)):
-        raise ValueError("expected a path")
-    path = Path(os.path.expanduser(os.path.expandvars(str(value).strip())))  # noqa: PTH111 (it never raises)
+    path = _path(value)
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -177,7 +178,8 @@ def test_its_help_lists_its_own_settings_and_defaults(capsys):
 
 
 def test_its_files_and_fields_stay_and_are_explained():
-    folder = train(SEARCH)
+    shutil.copytree(DATA / "format-1" / "montezuma-search", "run")  # a short search finds no route
+    folder = train({"state_dict": "run", "num_epochs": len(lines("run")) + 1})
     assert all((folder / name).exists() for name in SURFACE["files"])
     assert best_route(folder).keys() >= set(SURFACE["route"])
     assert lines(folder)[-1].keys() >= set(SURFACE["metrics"])
