@@ -2,12 +2,14 @@
 
 import functools
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from operator import getitem
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rnd.environments.contract import Choice, EnvSpec
 from rnd.environments.frames import Frame
@@ -46,6 +48,23 @@ def random_action(spec: EnvSpec, frame: Frame, rng: np.random.Generator) -> Choi
     return indices if spec.components else indices[0]
 
 
+def batch_of(space: spaces.Space, actions: Sequence[Any], like: Any = None) -> Any:
+    """The actions of several environments as a VectorEnv takes them."""
+    out: Any = create_empty_array(space, len(actions))
+    return _like(like, concatenate(space, actions, out))
+
+
+def _like(array: Any, actions: Any) -> Any:
+    """An environment whose observations are tensors gets tensors, on their device."""
+    if not hasattr(array, "detach"):
+        return actions
+    if isinstance(actions, dict):
+        return {key: _like(array, inner) for key, inner in actions.items()}
+    if isinstance(actions, tuple):
+        return tuple(_like(array, inner) for inner in actions)
+    return sys.modules["torch"].as_tensor(actions, device=array.device)
+
+
 class DiscreteActions:
     """A choice is the index of a combination, or with `components` an index for each of them."""
 
@@ -69,6 +88,12 @@ class DiscreteActions:
                 choice, index = divmod(choice, count)
                 indices.insert(0, index)
         return _assemble(self._space, _discrete_leaves(self._space, indices or np.ravel(choice).tolist()))
+
+    def batch(self, choices: np.ndarray, like: Any = None) -> Any:
+        """For a VectorEnv, from [N, *action shape]. `like` is an array of its observations."""
+        if self._start is not None:
+            return _like(like, (self._start + choices).astype(self._space.dtype))
+        return batch_of(self._space, list(map(self, choices.tolist())), like)
 
     def choice_of(self, action: Any) -> Choice:
         """The inverse of calling it."""
@@ -123,21 +148,25 @@ class BoxActions:
         )
         is_bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
         ends = np.where(is_bounded, [low, high], np.add.outer([-1, 1], np.clip(0, low, high)))
-        self._center, self._scale = ends.mean(axis=0), (ends[1] - ends[0]) / 2
+        self.center, self.scale = ends.mean(axis=0), (ends[1] - ends[0]) / 2
         self.outputs = len(low)
         _check_size(space, self.outputs)
 
-    def __call__(self, choice: Choice) -> Any:
-        return _assemble(self._space, self._leaves(self._center + self._scale * choice))
+    def __call__(self, choice: Choice | np.ndarray) -> Any:
+        return _assemble(self._space, self._leaves(self.center + self.scale * choice))
+
+    def batch(self, choices: np.ndarray, like: Any = None) -> Any:
+        return _like(like, self(choices))
 
     def choice_of(self, action: Any) -> Choice:
         """The inverse of calling it."""
         numbers = np.concatenate([value for _, value in _values(self._space, action)])
-        return ((numbers - self._center) / np.where(self._scale, self._scale, 1)).tolist()
+        return ((numbers - self.center) / np.where(self.scale, self.scale, 1)).tolist()
 
     def _leaves(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         for box in self._boxes:
-            own, numbers = numbers[: box.low.size].reshape(box.shape), numbers[box.low.size :]
+            own = numbers[..., : box.low.size].reshape(numbers.shape[:-1] + box.shape)
+            numbers = numbers[..., box.low.size :]
             own = own if box.dtype.kind == "f" else np.rint(own)
             yield np.array(np.minimum(np.maximum(own, box.low), box.high), box.dtype)
 

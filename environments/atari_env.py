@@ -31,10 +31,19 @@ class AtariEnv:
     """
 
     def __init__(self, rom: str, settings: EnvSettings, heartbeat: Callable[[], None] = lambda: None) -> None:
-        if settings.env_kwargs or settings.env_wrappers or settings.use_action_masks:
+        if (
+            settings.env_kwargs
+            or settings.env_wrappers
+            or settings.reset_options
+            or settings.use_action_masks
+        ):
             raise BadInput(
-                "EnvKwargs, EnvWrappers and UseActionMasks are for Gymnasium environments, and this game "
-                f"runs on the bare emulator. For those, use ale_py:AtariEnv with EnvKwargs {{game: {rom}}}"
+                "EnvKwargs, EnvWrappers, ResetOptions and UseActionMasks are for Gymnasium environments, and "
+                f"this game runs on the bare emulator. Use ale_py:AtariEnv with EnvKwargs {{game: {rom}}}"
+            )
+        if settings.env_backend != "workers":
+            raise BadInput(
+                "an Atari game runs in workers, which are as fast and resume exactly. Leave out EnvBackend"
             )
         self.ale, self.heartbeat = load_emulator(rom), heartbeat
         self._new_state = self.ale.cloneState().serialize()

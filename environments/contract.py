@@ -8,6 +8,7 @@ import numpy as np
 
 from rnd.environments.frames import Frame, Shapes
 from rnd.environments.snapshot import Snapshot
+from rnd.util.errors import BadInput
 
 Choice = int | Sequence[int] | Sequence[float]  # an action as the policy has it: see EnvSpec
 PARALLEL_ENV = "parallel_env"  # the function of a module that makes a PettingZoo environment
@@ -34,6 +35,8 @@ class EnvSettings:
     noop_starts: int
     terminal_on_life_loss: bool
     seed: int
+    env_backend: str = "workers"
+    reset_options: dict[str, Any] = field(default_factory=dict)
     share_policy: bool = False
     trained_on: dict[str, Any] | None = None  # a spec's `signature`, which the spaces are read to fit
 
@@ -59,6 +62,15 @@ class EnvSpec:
     masked: bool = False  # the vector ends with a flag for each of `actions`, 1 where it is allowed
     agents: dict[str, "EnvSpec"] = field(default_factory=dict)  # a PettingZoo environment's, by name
     share_policy: bool = False
+    batched: bool = False  # it comes as a VectorEnv, which has no snapshots
+    spends_steps_on_resets: bool = False  # and cannot reset one environment but by stepping all
+
+    def require_snapshots(self) -> None:
+        if self.batched:
+            raise BadInput(
+                "a batch of environments has no snapshots to restore. Name a single environment, with "
+                "EnvBackend workers"
+            )
 
     @property
     def signature(self) -> dict[str, Any]:

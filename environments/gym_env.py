@@ -10,94 +10,18 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 
 from rnd.environments import generators
-from rnd.environments.actions import MASK, DiscreteActions, action_writer
-from rnd.environments.contract import Choice, EnvSettings, EnvSpec, Step
+from rnd.environments.codec import Codec
+from rnd.environments.contract import Choice, EnvSettings, Step
 from rnd.environments.frames import Frame
 from rnd.environments.making import layers, make_gymnasium
-from rnd.environments.observations import ObservationReader, as_array, describe_parts, in_order
+from rnd.environments.observations import as_array
 from rnd.environments.registration import describe_registration
 from rnd.util.errors import BadInput
 
 _RESET_API = "reset(seed=None, options=None) must return (observation, info), as Gymnasium's API has it"
 _STEP_API = "step() must return (observation, reward, terminated, truncated, info)"
-_LOST_MOMENTS = (
-    "the moments of NormalizeObservation are not saved, so after a resume and in an evaluation the policy "
-    "sees other inputs. Leave it out: the trainer standardizes observations itself"
-)
-
-
-class Codec:
-    """Translates an environment's observations into frames, and the policy's choices into its actions."""
-
-    def __init__(self, env: gymnasium.Env, settings: EnvSettings) -> None:
-        for name in ("observation_space", "action_space"):
-            if not isinstance(space := getattr(env, name, None), gymnasium.Space):
-                raise BadInput(f"its {name} must be a gymnasium.Space, and is {space!r:.60}")
-        trained_on = settings.trained_on or {}
-        taken = in_order(env.action_space, "action", trained_on.get("parts", ()))
-        seen = in_order(env.observation_space, "observation", trained_on.get("parts", ()))
-        self.action = action_writer(taken)
-        self.masks = (
-            self.action if settings.use_action_masks and isinstance(self.action, DiscreteActions) else None
-        )
-        if settings.use_action_masks and not self.masks:
-            raise BadInput(f"UseActionMasks is for discrete actions, and its are {env.action_space}")
-        if self.masks and isinstance(seen, spaces.Dict):
-            seen = spaces.Dict([(key, part) for key, part in seen.items() if key != MASK])
-        arguments = (seen, settings.image_height, settings.image_width)
-        self._read = read = ObservationReader(*arguments)
-        if "vector" in (shapes := trained_on.get("shapes", {})) and not self.masks:
-            with suppress(BadInput):  # networks may have been built for a stack of pictures as numbers
-                flat = ObservationReader(*arguments, flat_stacks=True)
-                self._read = read = flat if [*flat.shapes.get("vector", ())] == shapes["vector"] else read
-        vector = {"vector": (read.shapes.get("vector", (0,))[0] + self.action.outputs,)} if self.masks else {}
-        normalizes = any(isinstance(layer, gymnasium.wrappers.NormalizeObservation) for layer in layers(env))
-        self.spec = EnvSpec(
-            read.shapes | vector,
-            self.action.outputs,
-            frames_per_step=1,
-            notes=tuple(read.notes),
-            faults=(_LOST_MOMENTS,) * normalizes,
-            grids=tuple(read.grids),
-            parts=(*describe_parts(seen, "observation"), *describe_parts(taken, "action")),
-            continuous=self.action.continuous,
-            components=self.action.components,
-            choices=self.action.choices,
-            masked=settings.use_action_masks,
-        )
-
-    def frame(self, observation: Any, info: Any = None, is_final: bool = False) -> Frame:
-        """With UseActionMasks, its vector ends with the mask. An episode's final one needs none."""
-        frame = self._read(observation)
-        if self.masks:
-            try:
-                mask = self.masks.mask(_given_mask(observation, info))
-            except BadInput:
-                if not is_final:
-                    raise
-                mask = np.ones(self.masks.outputs, np.float32)
-            frame["vector"] = np.concatenate([frame["vector"], mask]) if "vector" in frame else mask
-        return frame
-
-    def allows(self, frame: Frame, choice: Choice) -> bool:
-        return not self.masks or self.masks.allows(frame["vector"][-self.masks.outputs :], choice)
-
-    def any_choice(self, frame: Frame) -> Choice:
-        if self.masks:
-            return self.masks.first_allowed(frame["vector"][-self.masks.outputs :])
-        return np.zeros(self.spec.action_shape, self.spec.action_dtype).tolist()
-
-
-def _given_mask(observation: Any, info: Any) -> Any:
-    for holder in (observation, info):
-        if isinstance(holder, dict) and MASK in holder:
-            return holder[MASK]
-    raise BadInput(
-        f"UseActionMasks needs the key {MASK} in the observation, or in the info of reset() and step()"
-    )
 
 
 class GymEnv:

@@ -1,7 +1,7 @@
 """Any Gymnasium observation as a frame: all its pictures in one image, and all the rest in one vector."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from operator import le
 from typing import Any, ClassVar
 
@@ -77,6 +77,21 @@ class ObservationReader:
             frame["vector"] = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return frame
 
+    def batch(self, observations: Any, envs: int) -> Frame:
+        """Those of a VectorEnv: each part is [N, *shape]."""
+        frames = {}
+        if self._pictures:
+            frames["image"] = np.concatenate([read.batch(observations, envs) for read in self._pictures], 1)
+        if self._numbers:
+            frames["vector"] = np.concatenate([read.batch(observations, envs) for read in self._numbers], 1)
+        return frames
+
+    def batch_size(self, observations: Any) -> int | None:
+        """None for a single observation."""
+        leaf = (*self._pictures, *self._numbers)[0]
+        shape = leaf.find(observations).shape
+        return shape[0] if shape and shape[1:] == leaf.space.shape else None
+
 
 def leaves(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
@@ -143,13 +158,24 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
+def first_array(observation: Any) -> Any:
+    while isinstance(observation, Mapping | tuple) and observation:
+        observation = next(iter(observation.values() if isinstance(observation, Mapping) else observation))
+    return observation
+
+
 class _Leaf:
     """One array within an observation."""
 
-    def __init__(self, path: tuple, space: spaces.Space) -> None:
+    def __init__(self, path: tuple, space: Any) -> None:
         self.path, self.space = path, space
 
-    def read(self, observation: Any) -> np.ndarray:
+    def read(self, observation: Any, *envs: int) -> np.ndarray:
+        if (array := self.find(observation)).shape != (*envs, *self.space.shape):
+            raise self.broken(f"has the shape {array.shape}" + "".join(f" in a batch of {n}" for n in envs))
+        return array
+
+    def find(self, observation: Any) -> np.ndarray:
         try:
             for key in self.path:
                 observation = observation[key]
@@ -161,8 +187,6 @@ class _Leaf:
             raise self.broken("is not a regular array") from None
         if array.dtype.kind not in "biuf":
             raise self.broken(f"is {observation!r:.60}, not numbers")
-        if array.shape != self.space.shape:
-            raise self.broken(f"has the shape {array.shape}")
         return array
 
     def finite(self, array: np.ndarray) -> np.ndarray:
@@ -203,11 +227,17 @@ class _Numbers(_Leaf):
         array = self.read(observation)
         if self._is_within_bounds(array):
             return array.astype(np.float32, copy=False).ravel()
+        return self._checked(array).ravel()
+
+    def batch(self, observations: Any, envs: int) -> np.ndarray:
+        return self._checked(self.read(observations, envs)).reshape(envs, -1)
+
+    def _checked(self, array: np.ndarray) -> np.ndarray:
         values = self.finite(array).astype(np.float32)
         if self.path not in self._warned and ((values < self._low) | (values > self._high)).any():
             self._warned.add(self.path)
             warn(f"{self.broken(f'spans {values.min():g} to {values.max():g}')}; using it as it is")
-        return values.ravel()
+        return values
 
 
 class _Choices(_Leaf):
@@ -229,6 +259,15 @@ class _Choices(_Leaf):
             offset += count
         return hot
 
+    def batch(self, observations: Any, envs: int) -> np.ndarray:
+        values = self.finite(self.read(observations, envs)).reshape(envs, -1)
+        indices = values - np.array(self._starts)
+        if (wrong := (indices < 0) | (indices >= self._counts) | (indices % 1 != 0)).any():
+            raise self.broken(f"holds {values[wrong][0]}")
+        hot = np.zeros((envs, self.size), np.float32)
+        np.put_along_axis(hot, indices.astype(int) + np.cumsum([0, *self._counts[:-1]]), 1, axis=1)
+        return hot
+
 
 class _Picture(_Leaf):
     """Mapped from its bounds to 0..255 and resized, channel by channel."""
@@ -240,7 +279,12 @@ class _Picture(_Leaf):
         self.channels, self._has_been_bright = _channels(box), False
 
     def __call__(self, observation: Any) -> list[np.ndarray]:
-        array = self.finite(self.read(observation))
+        return self._planes(self.finite(self.read(observation)))
+
+    def batch(self, observations: Any, envs: int) -> np.ndarray:
+        return np.array([self._planes(array) for array in self.finite(self.read(observations, envs))])
+
+    def _planes(self, array: np.ndarray) -> list[np.ndarray]:
         if array.dtype != np.uint8 or (self._low, self._high) != (0, 255):
             low, high, span = float(array.min()), float(array.max()), self._high - self._low or 1.0
             if max(self._low - low, high - self._high) > span / 510:  # more than rounding hides

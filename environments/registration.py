@@ -10,16 +10,19 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rnd.environments.batches import Unbatched
+
 _LONGEST_TEXT = 60  # characters; a longer value is cut, and ends in a hash
 
 
 def describe_registration(env: gymnasium.Env) -> dict[str, str]:
     """The class, its arguments, the time limit and the wrappers, as `gymnasium.register` was given them."""
-    if not (spec := gymnasium.registry.get(getattr(env.unwrapped.spec, "id", ""))):
-        return {"class": json.dumps(type(env.unwrapped).__name__)}
+    bare = env.unwrapped.batch.unwrapped if isinstance(env.unwrapped, Unbatched) else env.unwrapped
+    if not (spec := gymnasium.registry.get(getattr(bare.spec, "id", ""))):
+        return {"class": json.dumps(type(bare).__name__)}
     fields = {
         **{f"argument {name}": value for name, value in spec.kwargs.items() if name != "render_mode"},
-        "class": type(env.unwrapped).__name__,
+        "class": type(bare).__name__,
         "max_episode_steps": spec.max_episode_steps,
         "wrappers": [[wrapper.name, wrapper.kwargs] for wrapper in spec.additional_wrappers],
     }

@@ -5,6 +5,7 @@ environments. There are two views of it: one policy's, and one agent's.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from rnd.environments.frames import PART_DTYPES, Frame
 from rnd.util.shared import Layout, SharedArrays
 
 
-def state_writer(slot: SharedArrays, state: int) -> Callable[[int, Frame, int], None]:
-    """A function that writes a column's frame and age into the rows of `state`."""
+def state_writer(slot: SharedArrays, state: int) -> Callable[[int | slice, Frame, Any], None]:
+    """A function that writes the frame and the age of a column, or of several, into the rows of `state`."""
     ages, from_end = slot["ages"][state], state - len(slot["ages"])  # frames begin with rows of history
     rows = {name: slot[name][from_end] for name in PART_DTYPES if name in slot}
 
-    def write(column: int, frame: Frame, age: int) -> None:
+    def write(column: int | slice, frame: Frame, age: Any) -> None:
         ages[column] = age
         for name, row in rows.items():
             row[column] = frame.get(name, 0)

@@ -1,6 +1,8 @@
 """Importing the module of `module:EnvId` or `module:Class`, from the user's own folders first."""
 
 import importlib
+import inspect
+import site
 import sys
 import sysconfig
 import traceback
@@ -13,17 +15,30 @@ LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "pl
 _PACKAGE = f"{Path(__file__).parent.parent}/"
 
 
-def import_user_class(name: str, base: type, base_name: str) -> type:
-    """The class that `module:Class` names. Settings may be a stranger's, so it must derive from `base`."""
+def import_user_class(name: str, base: Any, base_name: str, or_function: bool = False) -> Any:
+    """The class that `module:Class` names. Settings may be a stranger's, so it must derive from `base`.
+
+    With `or_function`, it may also be a function that the user's own folders define.
+    """
     module, _, path = name.partition(":")
     found = import_user_module(module)
     for part in path.split("."):
         found = getattr(found, part, None)
     if found is None:
         raise BadInput(f"the module {module} has no {path}")
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise BadInput(f"{path} is not a class that derives from {base_name}, so it was not called")
+    if not (issubclass(found, base) if isinstance(found, type) else or_function and _is_users_own(found)):
+        other = ", nor a function in a file of your own" * or_function
+        raise BadInput(f"{path} is not a class that derives from {base_name}{other}, so it was not called")
     return found
+
+
+def _is_users_own(function: Any) -> bool:
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return False
+    file, package = Path(function.__code__.co_filename).resolve(), Path(_PACKAGE)
+    others = [*map(Path, (*LIBRARIES, *site.getsitepackages(), site.getusersitepackages())), package]
+    others += package.iterdir()  # in a clone, links lead out of the package
+    return file.is_file() and not any(file.is_relative_to(other.resolve()) for other in others)
 
 
 def import_user_module(name: str) -> Any:

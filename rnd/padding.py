@@ -1,4 +1,4 @@
-"""Which of a rollout's [T, N] steps were played. An agent that can be absent leaves columns of unlike length.
+"""Which of a rollout's [T, N] steps were played. Absent agents and resets leave columns of unlike length.
 
 Whatever averages over a rollout, or carries state along it, asks the rollout's Padding.
 """
@@ -41,12 +41,12 @@ NO_PADDING = Padding()
 class TrailingPadding(Padding):
     """Column n has `lengths[n]` played steps. The state after them is still real, to bootstrap from."""
 
-    def __init__(self, lengths: Tensor) -> None:
+    def __init__(self, lengths: Tensor, steps: int) -> None:
         self.lengths = lengths
-        self._played = torch.arange(int(lengths.max())).unsqueeze(1) < lengths
+        self._played = torch.arange(steps).unsqueeze(1) < lengths
 
     def drop(self, block: Tensor) -> Tensor:
-        return block[self._played.to(block.device)].unsqueeze(0)
+        return block[self._played[: len(block)].to(block.device)].unsqueeze(0)
 
     def drop_at(self, samples: Tensor, block: Tensor) -> Tensor:
         return block[self._played.flatten().to(samples.device)[samples]].unsqueeze(0)

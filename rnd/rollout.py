@@ -91,20 +91,27 @@ def pack(rollout: Rollout, present: Tensor) -> Rollout:
     if present.all():
         return rollout
     lengths, columns = present.sum(0), torch.arange(present.shape[1])
-    rows = torch.arange(int(lengths.max()) + 1).unsqueeze(1)
-    # The padding repeats the last step, and the state after it.
-    steps = (~present).argsort(dim=0, stable=True).gather(0, rows.minimum(lengths - 1).clamp(min=0))
-    states = steps + (rows >= lengths)
+    steps, states = packed_rows(present, int(lengths.max()))
     history = rollout.stack - 1
     frames = {
         name: torch.cat([part[:history], part[states + history, columns]])
         for name, part in rollout.frames.items()
     }
     blocks = {
-        name: block[states if len(block) == len(rollout.ages) else steps[:-1], columns]
+        name: block[states if len(block) == len(rollout.ages) else steps, columns]
         for name, block in rollout.blocks.items()
     }
-    return replace(rollout, frames=frames, padding=TrailingPadding(lengths), **blocks)
+    return replace(rollout, frames=frames, padding=TrailingPadding(lengths, len(steps)), **blocks)
+
+
+def packed_rows(present: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """Where each column's played steps lie, [length, N], and its states, [length + 1, N].
+
+    The padding repeats the last step, and the state after it.
+    """
+    lengths, rows = present.sum(0), torch.arange(length + 1).unsqueeze(1)
+    steps = (~present).argsort(dim=0, stable=True).gather(0, rows.minimum(lengths - 1).clamp(min=0))
+    return steps[:-1], steps + (rows >= lengths)
 
 
 def shuffled_minibatches(

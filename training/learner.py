@@ -6,6 +6,7 @@ When the actor runs on XLA, it lives here too, and the runner calls it through t
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -18,12 +19,15 @@ from rnd.agents.ppo import PPOAgent
 from rnd.agents.q_learning import QAgent
 from rnd.agents.train_state import Schedule
 from rnd.bonus import Bonus
+from rnd.bonus.by_column import score_by_column
+from rnd.bonus.intrinsic import IntrinsicRewards
 from rnd.environments.contract import EnvSpec
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Executor
 from rnd.peers import Peers
 from rnd.rollout import Rollout
 from rnd.training.collect.buffers import SharedModel
+from rnd.training.extensions import build_bonus
 from rnd.training.networks import PolicyKind, build_executor, build_policy, initial_networks
 from rnd.util.checkpoints import copy_to_host
 from rnd.util.child import Child, Heartbeat
@@ -211,6 +215,14 @@ class RemoteActor:
 
     def value_final_frames(self, slot: int, steps: np.ndarray, truncated: np.ndarray) -> None:
         self._learner.call(Learner.value_final_frames, slot, steps, truncated)
+
+
+def score_only_played_steps(intrinsic: IntrinsicRewards, context: AgentContext) -> None:
+    """Where rollouts have padding, a bonus with state must not meet it."""
+    has_padding = any(name in context.slots[0] for name in ("present", "lengths"))
+    if has_padding and context.bonus is not None and not context.bonus.stateless_rewards:
+        single: Any = build_bonus(context.config, context.spec, num_envs=1)
+        intrinsic.score = partial(score_by_column, single.to(context.executor.device))
 
 
 def warm_up_normalizers(agent: PPOAgent | A2CAgent | QAgent, rollout: Rollout, steps: int) -> None:

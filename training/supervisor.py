@@ -69,8 +69,10 @@ def check_run(config: Config, source: Source | None, rank: Rank) -> tuple[EnvSpe
         algorithm.many_actors,
         algorithm.process_per_env,
         algorithm.replays,
+        spec.batched,
     )
     _check_xla(config, placement)
+    _check_padding(config, spec, placement)
     for own in [policy.spec for policy in spec.policies] or [spec]:
         check_extensions(config, own, algorithm)
     ram = _check_ram(config, spec, placement, worker_bytes)
@@ -94,6 +96,19 @@ def _check_xla(config: Config, placement: Placement) -> None:
                 f"Algorithm {config.algorithm} has its {role} in each of several processes, and only one "
                 f"process may open an XLA device. Add {flag} cpu"
             )
+
+
+def _check_padding(config: Config, spec: EnvSpec, placement: Placement) -> None:
+    needs_rectangles = {
+        "SelfImitation": config.self_imitation,
+        "a learner on XLA": placement.learner == "xla",
+        "torchrun": placement.rank.count > 1,
+    }
+    if spec.spends_steps_on_resets and (names := [name for name, used in needs_rectangles.items() if used]):
+        raise BadInput(
+            f"{config.env_name} spends a step on each reset, which leaves rollouts of unlike length, and "
+            f"{names[0]} needs equal ones. Use another autoreset mode, or workers"
+        )
 
 
 def _check_options_fit(source: Source | None, config: Config, spec: EnvSpec) -> None:

@@ -45,8 +45,8 @@ class Lockstep(NamedTuple):
 def start_runner(run: Run, loop: Lockstep, starts: MakeStarts | None = None) -> tuple[Runner, str]:
     """The runner in this process, with a pool of workers. Returns it, and the name of its actor's device."""
     kind, config, spec, placement = loop.kind, run.config, run.spec, run.placement
-    settings, processes = config.section(EnvSettings, trained_on=spec.signature), placement.env_processes
-    pool = WorkerPool(loop.children, settings, placement.envs, processes, loop.slots, run.stop)
+    settings, processes = config.section(EnvSettings), placement.env_processes
+    pool = WorkerPool(loop.children, settings, spec, placement.envs, processes, loop.slots, run.stop)
     actor: Actor = RemoteActor(loop.learner)
     device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
     if placement.actor != "xla":

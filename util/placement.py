@@ -41,6 +41,7 @@ def place(
     many_actors: bool = False,
     process_per_env: bool = False,
     replays: bool = False,
+    batched: bool = False,
 ) -> Placement:
     """Where each environment process acts or learns, auto is the CPU: each would open a GPU's context."""
     learner = _resolve(config, "optim_device", rank, in_many=process_per_env and not config.use_tpu)
@@ -70,7 +71,9 @@ def place(
     has_cores = actor == "cpu" and len(envs) >= 64 and not (config.policy_lag and learner == "cpu")
     actor_threads = max(1, (config.threads or spare_cores) // 2) if has_cores else 1
     # While one worker waits for an accelerator's actions, a second one keeps its core busy.
-    processes = min(config.env_processes or (cores if actor == "cpu" else 2 * cores), len(envs))
+    processes = cores if actor == "cpu" else 2 * cores
+    # A batch has threads or a device of its own.
+    processes = min(config.env_processes or (1 if batched else processes), len(envs))
     if process_per_env:
         processes, threads = len(envs), config.threads or 1
     return Placement(learner, actor, threads, actor_threads, processes, rank, envs)

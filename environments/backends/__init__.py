@@ -1,1 +1,1 @@
-"""The back ends of `VectorEnvironment`. Today there is one: worker processes over shared memory."""
+"""The back end of `VectorEnvironment`: processes over shared memory, with a worker for each kind."""

@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from rnd.environments.backends.batch_worker import BatchWorker
 from rnd.environments.backends.multi_agent_worker import MultiAgentWorker
 from rnd.environments.backends.worker import Worker
-from rnd.environments.contract import EnvSettings, is_multi_agent
+from rnd.environments.contract import EnvSettings, EnvSpec
 from rnd.environments.episodes import Episode
 from rnd.environments.recording import Shot
 from rnd.environments.starts import MakeStarts
@@ -29,16 +31,17 @@ class WorkerPool:
         self,
         children: Children,
         settings: EnvSettings,
+        spec: EnvSpec,
         envs: range,
         processes: int,
         slots: Sequence[SharedArrays],
         stop: StopFlag,
         video: bool = False,
-        renders: bool = False,
     ) -> None:
         self.envs = envs
         self.blocks: Sequence[range] = split_evenly(len(envs), processes)
-        kind = MultiAgentWorker if is_multi_agent(settings.env_name) else Worker
+        kind: Any = BatchWorker if spec.batched else MultiAgentWorker if spec.agents else Worker
+        settings, renders = replace(settings, trained_on=spec.signature), video and spec.renders
         self._workers: dict[range, Child[Worker]] = {
             block: children.start(
                 f"worker {number}", kind, settings, envs.start, block, slots, video, renders

@@ -23,7 +23,7 @@ from rnd.util.errors import RunFailed
 from rnd.util.seeds import derive_seed
 from rnd.util.shared import SharedArrays
 
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 _NOWHERE = Position(-1)
 _DRAWS_FROM_GLOBALS = (
     "draws from `random` or `np.random` cannot be replayed, as those from `self.np_random` can"
@@ -85,7 +85,7 @@ class Worker:
             for column, starts in self._starts.items():
                 outcome, episode = starts.step(actions[column]), self._episodes[column]
                 frame, reward, terminated, truncated, life_lost, _, position, _ = outcome
-                if not abs(reward) <= _LARGEST_REWARD:
+                if not abs(reward) <= LARGEST_REWARD:
                     reward = within_float32(reward)
                 add_step(episode, outcome, spec.area)
                 if spec.map_shape:
@@ -161,4 +161,4 @@ class Worker:
 def within_float32(reward: float) -> float:
     if not math.isfinite(reward):
         raise RunFailed(f"its reward is {reward}; NaN and infinity cannot be learned from")
-    return max(-_LARGEST_REWARD, min(reward, _LARGEST_REWARD))
+    return max(-LARGEST_REWARD, min(reward, LARGEST_REWARD))

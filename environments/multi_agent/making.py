@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
 
 from rnd.environments.contract import PARALLEL_ENV, EnvSettings
-from rnd.environments.making import TURN_BASED, fitted, is_turn_based, naming_the_cause
+from rnd.environments.making import TURN_BASED, fitted, is_turn_based, naming_the_cause, reset_with_options
 from rnd.environments.user_modules import import_user_module
 from rnd.util.errors import BadInput
 
@@ -25,6 +26,8 @@ def make_parallel(settings: EnvSettings, render_mode: str | None = None) -> Any:
         raise BadInput(
             f"EnvWrappers are Gymnasium's. Wrap a PettingZoo environment in a {PARALLEL_ENV} of your own"
         )
+    if settings.env_backend != "workers":
+        raise BadInput("a PettingZoo environment runs in workers. Leave out EnvBackend")
     name = settings.env_name.rpartition(":")[0]
     from pettingzoo import AECEnv, ParallelEnv
 
@@ -48,6 +51,8 @@ def make_parallel(settings: EnvSettings, render_mode: str | None = None) -> Any:
         on_failure.callback(env.close)
         agents_of(env)
         on_failure.pop_all()
+    if settings.reset_options:
+        env.reset = partial(reset_with_options, env.reset, settings.reset_options)
     return env
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import gymnasium
 
+from rnd.environments.codec import Codec
 from rnd.environments.contract import EnvSettings, EnvSpec
 from rnd.environments.frames import PART_DTYPES
-from rnd.environments.gym_env import Codec
 from rnd.util.errors import BadInput
 
 _MOST_NAMED, _LONGEST_NAME = 6, 60

@@ -71,7 +71,7 @@ def test_packing_keeps_the_played_steps_in_order_and_the_state_after_the_last():
 
 def test_a_running_return_waits_while_its_agent_is_absent():
     scaler = RewardScaler(discount=0.5)
-    scaler(torch.tensor([[2.0, 4, 9], [2, 9, 9]]), padding=TrailingPadding(torch.tensor([2, 1, 0])))
+    scaler(torch.tensor([[2.0, 4, 9], [2, 9, 9]]), padding=TrailingPadding(torch.tensor([2, 1, 0]), 2))
     assert scaler.returns.tolist() == [3, 4, 0]
     assert (scaler.moments.count, scaler.moments.mean.item()) == (3, 3)  # of 2, 3 and 4
 
@@ -119,7 +119,7 @@ def test_a_recurrent_loss_weighs_each_played_step_alike(microbatch):
 
 
 def test_a_pass_takes_each_played_step_once_in_minibatches_of_even_size():
-    padding = TrailingPadding(torch.tensor(LENGTHS))
+    padding = TrailingPadding(torch.tensor(LENGTHS), max(LENGTHS))
     minibatches = shuffled_minibatches(T, N, 11, False, torch.Generator().manual_seed(0), padding)
     assert [each.shape for each in minibatches] == [(1, 6), (1, 6)]
     assert sorted(torch.cat(minibatches, 1)[0].tolist()) == [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 16, 20]

@@ -119,7 +119,9 @@ def test_a_class_that_takes_no_render_mode_is_filmed_and_gets_nested_tuples():
     ("changes", "words"),
     [
         ({"env_wrappers": "gymnasium.wrappers:NormalizeObservation"}, "NormalizeObservation are not saved"),
-        ({"env_name": "tests.tasks:not_a_class"}, "not a class that derives from gymnasium.Env"),
+        ({"env_name": "tests.tasks:Path"}, "not a class that derives from gymnasium.Env"),
+        ({"env_name": "os:makedirs", "env_kwargs": "{name: called}"}, "nor a function in a file of your own"),
+        ({"env_name": "rnd.util.files:require_writable"}, "nor a function in a file of your own"),
         ({"env_wrappers": "tests.tasks:not_a_class"}, "not a class that derives from gymnasium.Wrapper"),
         ({"env_wrappers": "gymnasium.wrappers.TimeLimit"}, "expected module:Class"),
         ({"env_wrappers": "gymnasium.wrappers:TimeLimit"}, "wrapper .*TimeLimit.*'max_episode_steps'"),

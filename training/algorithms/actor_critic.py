@@ -22,9 +22,9 @@ from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
 from rnd.training.collect.actor import LocalActor, build_distribution
-from rnd.training.collect.buffers import as_rollout, slot_layout
+from rnd.training.collect.buffers import played_rollout, slot_layout
 from rnd.training.collect.states import States
-from rnd.training.learner import AgentContext, warm_up_normalizers
+from rnd.training.learner import AgentContext, score_only_played_steps, warm_up_normalizers
 from rnd.training.networks import PolicyKind, agent_settings
 from rnd.training.ram import lockstep_bytes
 from rnd.training.runs.algorithm import Algorithm
@@ -72,16 +72,17 @@ class OnPolicyAgent:
 
     def __init__(self, agent: PPOAgent | A2CAgent, context: AgentContext, interruptible: bool) -> None:
         self.state, self.intrinsic, self.interruptible = agent.state, agent.intrinsic, interruptible
-        self._agent, self._rollouts = agent, [as_rollout(slot) for slot in context.slots]
+        self._agent, self._slots = agent, context.slots
+        score_only_played_steps(self.intrinsic, context)
 
     def warm_up(self, slot: int, steps: int) -> None:
-        self.warm_up_on(self._rollouts[slot], steps)
+        self.warm_up_on(played_rollout(self._slots[slot]), steps)
 
     def warm_up_on(self, rollout: Rollout, steps: int) -> None:
         warm_up_normalizers(self._agent, rollout, steps)
 
     def update(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
-        return self.learn_from(self._rollouts[slot], schedule, generator)
+        return self.learn_from(played_rollout(self._slots[slot]), schedule, generator)
 
     def learn_from(
         self, rollout: Rollout, schedule: Schedule, generator: torch.Generator

@@ -30,8 +30,7 @@ class RunnerProcess(ParallelEnvironmentRunner):
         stop: StopFlag,
     ) -> None:
         self._children = Children(in_process=True, hang_seconds=config.hang_seconds, heartbeat=heartbeat)
-        settings = config.section(EnvSettings, trained_on=spec.signature)
-        pool = WorkerPool(self._children, settings, envs, 1, [slot], stop)
+        pool = WorkerPool(self._children, config.section(EnvSettings), spec, envs, 1, [slot], stop)
         weightless = config.replace(policy_lag=0)  # the group keeps the weights for all, to save them
         super().__init__(weightless, spec, pool, actor, [slot], model, stop)
 

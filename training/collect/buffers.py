@@ -3,12 +3,14 @@
 import dataclasses
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rnd.environments.contract import EnvSpec
 from rnd.environments.frames import PART_DTYPES
-from rnd.rollout import Rollout, Steps
+from rnd.padding import TrailingPadding
+from rnd.rollout import Rollout, Steps, packed_rows
 from rnd.util.config.schema import Config
 from rnd.util.shared import Layout, SharedArrays
 from rnd.weights import flatten, weights_of
@@ -36,6 +38,9 @@ def slot_layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int
     }
     if spec.map_shape:
         layout["positions"] = ((steps, envs, 3), "int16")  # the Position after each step
+    if spec.spends_steps_on_resets:
+        layout["is_reset"] = ((steps + 1, envs), "bool")  # the step from this state only resets
+        layout["lengths"] = ((1, envs), "int64")  # written by the runner, once it has cut those out
     for name, shape in spec.shapes.items():
         layout[name] = ((config.frame_stack + steps, envs, *shape), PART_DTYPES[name])
         # The last frame of an episode that the newest step truncated; the actor values it at once.
@@ -53,6 +58,25 @@ def as_tensors(kind: type[Kind], arrays: SharedArrays) -> Kind:
 
 def as_rollout(slot: SharedArrays) -> Rollout:
     return as_tensors(Rollout, slot)
+
+
+def played_rollout(slot: SharedArrays) -> Rollout:
+    """As `as_rollout`, with the padding of what the slot holds now."""
+    if "lengths" not in slot:
+        return as_rollout(slot)
+    padding = TrailingPadding(torch.tensor(slot["lengths"][0]), len(slot["actions"]))
+    return dataclasses.replace(as_rollout(slot), padding=padding)
+
+
+def cut_out_resets(slot: SharedArrays, length: int) -> None:
+    """Of the first `length` steps, move each column's played ones to its top."""
+    played, total = ~slot["is_reset"][:length], len(slot["actions"])
+    slot["lengths"][0], columns = played.sum(0), np.flatnonzero(~played.all(0))
+    steps, states = (rows.numpy() for rows in packed_rows(torch.from_numpy(played[:, columns]), length))
+    for array in (slot[name] for name in slot if name != "lengths"):
+        if (extra_rows := len(array) - total) >= 0:  # a state's, and before it those of the frame stack
+            rows, own = (states, array[extra_rows - 1 :]) if extra_rows else (steps, array)
+            own[: len(rows), columns] = own[rows, columns]
 
 
 class SharedModel:

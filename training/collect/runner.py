@@ -11,7 +11,7 @@ from rnd.environments.contract import EnvSpec
 from rnd.environments.slots import policy_views
 from rnd.environments.vector import VectorEnvironment
 from rnd.training.collect.actor import Actor, random_actions
-from rnd.training.collect.buffers import SharedModel
+from rnd.training.collect.buffers import SharedModel, cut_out_resets
 from rnd.training.collect.collection import Collection
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.collect.states import States
@@ -133,7 +133,8 @@ class ParallelEnvironmentRunner:
             self.reset(f"episodes after update {update}")
             return "NumWorkers changed"
         causes = self._environments.restore(snapshots[self._columns])
-        self._lead = {name: rows.numpy()[:, self._columns] for name, rows in state["lead"].items()}
+        lead = state["lead"].items()  # a branch may have another back end, and other arrays
+        self._lead = {name: rows.numpy()[:, self._columns] for name, rows in lead if name in self._lead_rows}
         if causes:
             self.reset(f"episodes after update {update}", list(causes))
         return next(iter(causes.values()), None)
@@ -164,6 +165,8 @@ class ParallelEnvironmentRunner:
         self._lead = {
             name: arrays[name][steps : steps + rows].copy() for name, rows in self._lead_rows.items()
         }
+        if self._spec.spends_steps_on_resets:
+            cut_out_resets(arrays, steps)
         self._slot = (self._slot + 1) % len(self._slots)
 
 

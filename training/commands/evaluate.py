@@ -43,6 +43,7 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
     config = config.replace(
         env_kwargs=(trained.env_kwargs if is_same_env else {}) | settings.get("env_kwargs", {})
     )
+    config = config if is_same_env else config.replace(reset_options={})
     refuse_strangers_code(path, config, named=settings)
     device = find_device(config.run_device, "--device", "To play on the CPU, add --device cpu")
     if config.run_device == "auto":

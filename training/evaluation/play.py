@@ -49,7 +49,9 @@ def play(
     """
     envs = _ENVS_FOR_FRAMES if config.eval_frames else min(config.eval_episodes, _MOST_ENVS)
     processes = player.processes
-    if not find_rom(config.env_name):  # some allow only so many instances in a process, or on a machine
+    if spec.batched:
+        processes = 1
+    elif not find_rom(config.env_name):  # some allow only so many instances in a process, or on a machine
         envs = min(envs, config.num_workers) if player.envs_per_process == 1 else envs
         processes = max(processes, math.ceil(envs / player.envs_per_process))
     seed = derive_seed(config.seed, "evaluation")
@@ -70,10 +72,8 @@ def play(
     steps, stop = [0] * envs, StopFlag()
     slots = [SharedArrays(player.kind.slot_layout(config, spec, player.policy.hidden_state_size, envs))]
     with Children(config.in_process, config.hang_seconds) as children:
-        settings, video = config.section(EnvSettings, trained_on=spec.signature), record is not None
-        pool = WorkerPool(
-            children, settings, range(envs), min(processes, envs), slots, stop, video, video and spec.renders
-        )
+        settings, video = config.section(EnvSettings), record is not None
+        pool = WorkerPool(children, settings, spec, range(envs), min(processes, envs), slots, stop, video)
         actor = player.kind.actor(player.policy, slots, player.device, config, range(envs), evaluating=True)
         runner = ParallelEnvironmentRunner(config, spec, pool, actor, slots, player.model, stop)
         runner.refresh_weights()

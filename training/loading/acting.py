@@ -10,8 +10,8 @@ import torch
 
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
+from rnd.environments.codec import Codec
 from rnd.environments.frames import Frame, copy_frame
-from rnd.environments.gym_env import Codec
 from rnd.networks.trunk import Trunk
 from rnd.q_targets import unrescale
 from rnd.training.networks import PolicyKind

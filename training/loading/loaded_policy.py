@@ -10,8 +10,9 @@ import gymnasium
 import torch
 
 from rnd.environments.as_gymnasium import make_as_trained
+from rnd.environments.codec import Codec
 from rnd.environments.contract import EnvSettings
-from rnd.environments.gym_env import Codec, one_number
+from rnd.environments.gym_env import one_number
 from rnd.environments.multi_agent.making import require_pettingzoo
 from rnd.environments.registration import describe_registration
 from rnd.training.algorithms.table import ALGORITHMS

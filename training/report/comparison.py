@@ -161,7 +161,7 @@ def _pooling_caveats(name: str, samples: Sequence[Sample]) -> Iterator[str]:
     if len({sample.runs for sample in samples}) > 1:
         yield f"{name} has more runs in some environments, which weigh more in its pooled IQM"
     first, *others = (learning_settings(sample.group.runs[0].config) for sample in samples)
-    aside = ("seed", "env_name", "env_kwargs", "env_wrappers")
+    aside = ("seed", "env_name", "env_kwargs", "env_wrappers", "reset_options")
     changed = [key for key in first if key not in aside and any(own[key] != first[key] for own in others)]
     if changed:
         yield f"{name} is pooled, though its environments differ in {', '.join(map(key_of, changed))}"

@@ -103,7 +103,7 @@ def group_runs(runs: Sequence[RunRecord]) -> dict[str, list[Group]]:
     tasks: dict[str, dict[str, list[RunRecord]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         settings = learning_settings(run.config)
-        tasks[settings["env_name"]][settings["env_kwargs"]].append(run)
+        tasks[settings["env_name"]][settings["env_kwargs"] + settings["reset_options"]].append(run)
     return {
         _task_name(env_name, own[0], [other[0] for other in variants.values()]): _label(_by_settings(own))
         for env_name, variants in tasks.items()
@@ -115,8 +115,9 @@ def _task_name(env_name: str, run: RunRecord, variants: Sequence[RunRecord]) -> 
     """With the arguments that set it apart."""
     apart = [
         f"{name}={_shown(value)}"
-        for name, value in run.config.env_kwargs.items()
-        if any(repr(other.config.env_kwargs.get(name, ...)) != repr(value) for other in variants)
+        for setting in ("env_kwargs", "reset_options")
+        for name, value in getattr(run.config, setting).items()
+        if any(repr(getattr(other.config, setting).get(name, ...)) != repr(value) for other in variants)
     ]
     return " ".join([env_name, *apart])
 

@@ -119,6 +119,7 @@ class Backtracking(Starts):
 
 def prepare(env: Environment, settings: EnvSettings) -> tuple[Frame, int]:
     """Make a new environment ready. Returns its first frame, and a fingerprint that each process must get."""
+    env.spec.require_snapshots()
     if not (isinstance(env, Replayable) and isinstance(env.inner, GymEnv)):
         return copy_frame(env.reset()), 0
     try:

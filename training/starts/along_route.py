@@ -38,6 +38,7 @@ def follow_route(
     env: Environment, settings: EnvSettings, actions: Sequence[Any], seed: int
 ) -> tuple[list[float], Frame, Points]:
     """The rewards, the frames before the actions, [steps, *shape], and the points to restart from."""
+    env.spec.require_snapshots()
     frames, rewards, points = [copy_frame(env.reset(seed))], [], []
     for number, action in enumerate(actions):
         if not env.allows(action):

@@ -15,9 +15,10 @@ import torch
 from gymnasium import Space, vector
 
 from rnd.bonus import Bonus
+from rnd.environments.batches import declared_mode, final_observation
+from rnd.environments.codec import Codec
 from rnd.environments.contract import EnvSettings
 from rnd.environments.frames import copy_frame
-from rnd.environments.gym_env import Codec
 from rnd.rollout import Steps
 from rnd.spec import check_option
 from rnd.training.extensions import blaming, make_bonus, public_spec
@@ -129,14 +130,17 @@ class BonusWrapper:
         ends: np.ndarray,
         finals: Mapping[int, Any],
     ) -> tuple[np.ndarray, Columns, Columns]:
-        """`finals` has the last observation of each episode that was reset within this step.
+        """`finals` has the last observation, or None, of each episode that was reset within this step.
 
         Returns the rewards to pay, their two parts, and those parts' sums over each episode so far.
         """
         if not self._frames:
             raise ValueError("call reset on the BonusWrapper before step")
         frames = self._read(vector.utils.iterate(self._batched[0], observations))
-        reached = dict(enumerate(frames)) | dict(zip(finals, self._read(finals.values()), strict=True))
+        reached = dict(enumerate(frames)) | {
+            env: self._frames[env] if final is None else self._read([final])[0]
+            for env, final in finals.items()
+        }
         ages = (self._ages + 1) * ~self._ended  # where an episode had ended, this step only reset it
         with torch.inference_mode(False):
             step = self._as_steps(actions, list(reached.values()), ages, ends)
@@ -188,7 +192,9 @@ class GymnasiumBonusWrapper(BonusWrapper, vector.VectorWrapper):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         ends = np.logical_or(terminated, truncated)
-        finals = {int(env): info["final_obs"][env] for env in np.flatnonzero(ends) if "final_obs" in info}
+        mode = declared_mode(self.env)
+        is_replaced = ends & (mode is vector.AutoresetMode.SAME_STEP if mode else "final_obs" in info)
+        finals = {env: final_observation(info, env) for env in np.flatnonzero(is_replaced).tolist()}
         rewards, parts, returns = self._after_step(actions, observations, rewards, ends, finals)
         for columns, mask in ((parts, np.ones_like(ends)), (returns, ends)):
             if mask.any():  # Gymnasium's convention: "_name" says which environments have "name"

@@ -36,8 +36,14 @@ class LearningSettings(BaseModel):
     env_name: Name = key(
         ENVIRONMENT,
         "MontezumaRevengeNoFrameskip-v4",
-        "An Atari game in any spelling, a Gymnasium id, module:EnvId, a gymnasium.Env as module:Class, or "
-        "PettingZoo's module:parallel_env.",
+        "An Atari game in any spelling, a Gymnasium id, module:EnvId, a gymnasium.Env or VectorEnv as "
+        "module:Class or from your module:function, or PettingZoo's module:parallel_env.",
+        EVERY,
+    )
+    env_backend: Annotated[Literal["workers", "vector", "envpool"], ANY_CASE] = key(
+        ENVIRONMENT,
+        "workers",
+        "What plays an id: workers, vector (its own vectorized implementation) or envpool.",
         EVERY,
     )
     env_kwargs: Options = key(
@@ -52,6 +58,7 @@ class LearningSettings(BaseModel):
         "Gymnasium wrappers, innermost first: '[module:Class, {module:Class: {argument: 1}}]'.",
         EVERY,
     )
+    reset_options: Options = key(ENVIRONMENT, {}, "The options of every reset, such as '{level: 3}'.", EVERY)
     use_action_masks: Bool = key(
         ENVIRONMENT,
         False,

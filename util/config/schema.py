@@ -50,7 +50,8 @@ class Config(LearningSettings):
     env_processes: AutoInt = key(
         PROCESSES,
         None,
-        "Processes that share the environments; auto is one per core, or two where an accelerator acts.",
+        "Processes that share the environments; auto is one per core, two per core where an accelerator "
+        "acts, and one for a batch.",
         f"{LOCKSTEP} search",
         ge=1,
         le=1024,

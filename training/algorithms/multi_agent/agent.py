@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,13 +9,11 @@ from typing import Any
 import torch
 
 from rnd.agents.train_state import Schedule, TrainState
-from rnd.bonus.by_column import score_by_column
 from rnd.environments.slots import SlotView, policy_view
 from rnd.rollout import Rollout, pack
 from rnd.training.algorithms.actor_critic import OnPolicyAgent
 from rnd.training.algorithms.multi_agent.networks import PerPolicy
 from rnd.training.collect.buffers import as_rollout
-from rnd.training.extensions import build_bonus
 from rnd.training.learner import AgentContext
 
 
@@ -53,12 +50,7 @@ class IndependentAgents:
         for number, (name, _, spec) in enumerate(context.spec.policies):
             self._views[name] = views = [policy_view(slot, number) for slot in context.slots]
             policy, bonus = context.policy[number], bonuses and bonuses[number]
-            agent = self._agents[name] = build(
-                context._replace(spec=spec, policy=policy, bonus=bonus, slots=views)
-            )
-            if bonus is not None and not bonus.stateless_rewards:
-                single: Any = build_bonus(context.config, spec, num_envs=1)
-                agent.intrinsic.score = partial(score_by_column, single.to(context.executor.device))
+            self._agents[name] = build(context._replace(spec=spec, policy=policy, bonus=bonus, slots=views))
         self.state = JointState(context.policy, {name: agent.state for name, agent in self._agents.items()})
         self.interruptible = all(agent.interruptible for agent in self._agents.values())
 

@@ -19,8 +19,8 @@ from rnd.rollout import Batch
 from rnd.training.algorithms.replay.geometry import Geometry
 from rnd.training.algorithms.replay.server import ReplayServer
 from rnd.training.algorithms.replay.store import ReplaySettings
-from rnd.training.collect.buffers import as_rollout, as_tensors
-from rnd.training.learner import AgentContext, warm_up_normalizers
+from rnd.training.collect.buffers import as_tensors, played_rollout
+from rnd.training.learner import AgentContext, score_only_played_steps, warm_up_normalizers
 from rnd.training.networks import agent_settings
 from rnd.util.child import Children
 from rnd.util.console import note
@@ -37,6 +37,7 @@ class ReplayAgent:
         self._config, self._slots = config, slots
         self._agent = QAgent(policy, bonus, agent_settings(QSettings, config), executor)
         self.state, self.intrinsic = self._agent.state, self._agent.intrinsic
+        score_only_played_steps(self.intrinsic, context)
         self._exploration = Exploration(config.section(ExplorationSettings))
         steps_per_gradient = config.sequence_period * config.batch_size / config.samples_per_insert
         self._target_interval = config.target_every_steps and max(
@@ -57,7 +58,7 @@ class ReplayAgent:
         self._replay.reply()
 
     def warm_up(self, slot: int, steps: int) -> None:
-        warm_up_normalizers(self._agent, as_rollout(self._slots[slot]), steps)
+        warm_up_normalizers(self._agent, played_rollout(self._slots[slot]), steps)
 
     def update(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
         config, arrays, due = self._config, self._slots[slot], self._take_steps_due()
@@ -76,7 +77,7 @@ class ReplayAgent:
             self._replay.request(ReplayServer.serve, *jobs, importance)
 
         ask_replay(-1)
-        errors, intrinsic = self._agent.observe(as_rollout(arrays), torch.from_numpy(arrays["taken"]))
+        errors, intrinsic = self._agent.observe(played_rollout(arrays), torch.from_numpy(arrays["taken"]))
         arrays["errors"][:], arrays["intrinsic"][:] = errors, intrinsic.raw
         self._await_replay()
         steps = []

@@ -99,24 +99,29 @@ class Replay:
 
     def _write(self, slot: SharedArrays) -> None:
         shape, arrays, (steps, lanes) = self.geometry, self.arrays, slot["actions"].shape
-        cut = slot["truncated"] & self._settings.bootstrap_time_limit  # an extra row follows each of these
+        played = np.arange(steps)[:, None] < (slot["lengths"] if "lengths" in slot else np.full(lanes, steps))
+        cut = slot["truncated"] & played & self._settings.bootstrap_time_limit  # an extra row follows each
         rows = self.written + np.arange(steps)[:, None] + cut.cumsum(axis=0) - cut
         columns = np.broadcast_to(np.arange(lanes), rows.shape)
-        place, after = (rows % shape.rows, columns), ((rows[cut] + 1) % shape.rows, columns[cut])
+        place, after = (
+            (rows[played] % shape.rows, columns[played]),
+            ((rows[cut] + 1) % shape.rows, columns[cut]),
+        )
         for name in shape.shapes:
-            arrays[name][place], arrays[name][after] = slot[name][-steps - 1 : -1], slot[f"final_{name}"][cut]
+            arrays[name][place] = slot[name][-steps - 1 : -1][played]
+            arrays[name][after] = slot[f"final_{name}"][cut]
         for name in arrays.keys() & {"actions", "rewards", "errors", "intrinsic"}:
-            arrays[name][place], arrays[name][after] = slot[name], 0
-        arrays["ages"][place], arrays["ages"][after] = slot["ages"][:-1], slot["ages"][:-1][cut] + 1
-        arrays["terminated"][place] = slot["terminated"] | (slot["truncated"] & ~cut)
+            arrays[name][place], arrays[name][after] = slot[name][played], 0
+        arrays["ages"][place], arrays["ages"][after] = slot["ages"][:-1][played], slot["ages"][:-1][cut] + 1
+        arrays["terminated"][place] = (slot["terminated"] | (slot["truncated"] & ~cut))[played]
         arrays["terminated"][after] = False
         for (at, lane), hidden_states in (
-            (place, slot["hidden_states"][:-1]),
+            (place, slot["hidden_states"][:-1][played]),
             (after, slot["hidden_states"][1:][cut]),
         ):
             begins = at % shape.period == 0
             arrays["hidden_states"][at[begins] // shape.period, lane[begins]] = hidden_states[begins]
-        self.written += steps + cut.sum(axis=0)
+        self.written += played.sum(axis=0) + cut.sum(axis=0)
 
     def _whole_items(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each lane, the first item that nothing has overwritten, and the first that is not complete."""
