@@ -19,7 +19,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
 
 # One more than the cores, since many of these tests wait for processes of their own.
-test-all: test
+test-all: test $(VENV)/.installed-slow
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) --numprocesses $$(($$(nproc) + 1)) -m slow $(ARGS)
 
 # torch-xla on its CPU back end, beside the torch that it needs. The flag makes compiling much quicker.
@@ -51,6 +51,10 @@ $(OTHER_TORCH): $(VENV)/.installed
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	touch $@
+
+$(VENV)/.installed-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install -c constraints.txt -e ".[slow-test]"
 	touch $@
 
 $(XLA_VENV)/.installed: pyproject.toml constraints.txt

@@ -71,7 +71,7 @@ class DiscreteActions:
     continuous = False
 
     def __init__(self, space: spaces.Space) -> None:
-        self._space, self._counts = space, [count for _, leaf in leaves(space) for count in _counts(leaf)]
+        self.space, self._counts = space, [count for _, leaf in leaves(space) for count in _counts(leaf)]
         self._start = int(space.start) if isinstance(space, spaces.Discrete) else None
         joint = math.prod(self._counts)
         self.components = tuple(self._counts) if joint > MAX_JOINT_ACTIONS and self._counts[1:] else ()
@@ -87,33 +87,33 @@ class DiscreteActions:
             for count in reversed(self._counts):
                 choice, index = divmod(choice, count)
                 indices.insert(0, index)
-        return _assemble(self._space, _discrete_leaves(self._space, indices or np.ravel(choice).tolist()))
+        return _assemble(self.space, _discrete_leaves(self.space, indices or np.ravel(choice).tolist()))
 
     def batch(self, choices: np.ndarray, like: Any = None) -> Any:
         """For a VectorEnv, from [N, *action shape]. `like` is an array of its observations."""
         if self._start is not None:
-            return _like(like, (self._start + choices).astype(self._space.dtype))
-        return batch_of(self._space, list(map(self, choices.tolist())), like)
+            return _like(like, (self._start + choices).astype(self.space.dtype))
+        return batch_of(self.space, list(map(self, choices.tolist())), like)
 
     def choice_of(self, action: Any) -> Choice:
         """The inverse of calling it."""
         if self._start is not None:
             return int(np.asarray(action).item()) - self._start
-        parts = [value - np.ravel(getattr(leaf, "start", 0)) for leaf, value in _values(self._space, action)]
+        parts = [value - np.ravel(getattr(leaf, "start", 0)) for leaf, value in _values(self.space, action)]
         indices = np.concatenate(parts).astype(int).tolist()
         return indices if self.components else int(np.ravel_multi_index(indices, self._counts))
 
     def mask(self, given: Any) -> np.ndarray:
         """A flag for each output, from the flags of all components: in one row, or in a row each."""
         try:
-            flags = np.concatenate([as_array(row).ravel() for row in _rows(self._space, given)]).astype(
+            flags = np.concatenate([as_array(row).ravel() for row in _rows(self.space, given)]).astype(
                 np.float32
             )
         except (TypeError, ValueError, KeyError):
             flags = np.zeros(0, np.float32)
         if len(flags) != sum(self._counts) or not ((flags == 0) | (flags == 1)).all():
             raise BadInput(
-                f"its {MASK} is {given!r:.80}, and must be {sum(self._counts):,} booleans for {self._space}, "
+                f"its {MASK} is {given!r:.80}, and must be {sum(self._counts):,} booleans for {self.space}, "
                 "true where a choice is allowed"
             )
         parts = np.split(flags, np.cumsum(self._counts[:-1], dtype=int))
@@ -140,7 +140,7 @@ class BoxActions:
     continuous, components, choices = True, (), ()
 
     def __init__(self, space: spaces.Space) -> None:
-        self._space = space
+        self.space = space
         self._boxes: list[Any] = [leaf for _, leaf in leaves(space)]
         low, high = (
             np.concatenate([getattr(box, side).ravel() for box in self._boxes], dtype=float)
@@ -153,14 +153,14 @@ class BoxActions:
         _check_size(space, self.outputs)
 
     def __call__(self, choice: Choice | np.ndarray) -> Any:
-        return _assemble(self._space, self._leaves(self.center + self.scale * choice))
+        return _assemble(self.space, self._leaves(self.center + self.scale * choice))
 
     def batch(self, choices: np.ndarray, like: Any = None) -> Any:
         return _like(like, self(choices))
 
     def choice_of(self, action: Any) -> Choice:
         """The inverse of calling it."""
-        numbers = np.concatenate([value for _, value in _values(self._space, action)])
+        numbers = np.concatenate([value for _, value in _values(self.space, action)])
         return ((numbers - self.center) / np.where(self.scale, self.scale, 1)).tolist()
 
     def _leaves(self, numbers: np.ndarray) -> Iterator[np.ndarray]:

@@ -45,11 +45,11 @@ class Codec:
         if self.masks and isinstance(seen, spaces.Dict):
             seen = spaces.Dict([(key, part) for key, part in seen.items() if key != MASK])
         arguments = (seen, settings.image_height, settings.image_width)
-        self._read = read = ObservationReader(*arguments)
+        self.read = read = ObservationReader(*arguments)
         if "vector" in (shapes := trained_on.get("shapes", {})) and not self.masks:
             with suppress(BadInput):  # networks may have been built for a stack of pictures as numbers
                 flat = ObservationReader(*arguments, flat_stacks=True)
-                self._read = read = flat if [*flat.shapes.get("vector", ())] == shapes["vector"] else read
+                self.read = read = flat if [*flat.shapes.get("vector", ())] == shapes["vector"] else read
         vector = {"vector": (read.shapes.get("vector", (0,))[0] + self.action.outputs,)} if self.masks else {}
         batch: Any = bare.batch if isinstance(bare := layers(env)[0], Unbatched) else None
         normalizes = any(isinstance(layer, _NORMALIZERS) for layer in (*layers(env), *layers(batch)))
@@ -72,12 +72,12 @@ class Codec:
 
     def frame(self, observation: Any, info: Any = None, is_final: bool = False) -> Frame:
         """With UseActionMasks, its vector ends with the mask. An episode's final one needs none."""
-        frame = self._read(observation)
+        frame = self.read(observation)
         return _ending_with(self._mask(observation, info, is_final), frame) if self.masks else frame
 
     def frames(self, observations: Any, info: Any, are_final: np.ndarray) -> Frame:
         """As `frame`, for a batch: each part is [N, *shape]."""
-        frames = self._read.batch(observations, envs := len(are_final))
+        frames = self.read.batch(observations, envs := len(are_final))
         if not self.masks:
             return frames
         given = (
@@ -89,9 +89,6 @@ class Codec:
             self._mask(row(observations, n), info_row(given, n, envs), are_final[n]) for n in range(envs)
         ]
         return _ending_with(np.array(masks), frames)
-
-    def batch_size(self, observations: Any) -> int | None:
-        return self._read.batch_size(observations)
 
     def _mask(self, observation: Any, info: Any, is_final: bool) -> np.ndarray:
         assert self.masks is not None

@@ -37,6 +37,7 @@ class EnvSettings:
     seed: int
     env_backend: str = "workers"
     reset_options: dict[str, Any] = field(default_factory=dict)
+    position_keys: Sequence[str] = ()
     share_policy: bool = False
     trained_on: dict[str, Any] | None = None  # a spec's `signature`, which the spaces are read to fit
 
@@ -51,6 +52,9 @@ class EnvSpec:
     notes: tuple[str, ...] = ()
     area: str = ""  # what logs call the areas of its world, if its steps have a Position
     map_shape: tuple[int, ...] = ()  # areas, rows and columns, if a Position has all three
+    position_keys: tuple[
+        str, ...
+    ] = ()  # of the info that gives its Position, as a column and a row in area 0
     grids: tuple[tuple[int, tuple[int, ...]], ...] = ()  # the start and shape of integer arrays in the vector
     renders: bool = False  # it has the render mode rgb_array
     registration: dict[str, str] | None = None  # what a Gymnasium id stands for
@@ -112,8 +116,8 @@ class Position(NamedTuple):
     """Where the player is, for the logs and the map. The agent never sees it."""
 
     area: int
-    row: int = 0
-    column: int = 0
+    row: float = 0
+    column: float = 0
 
 
 class Step(NamedTuple):

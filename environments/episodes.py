@@ -3,12 +3,17 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from rnd.environments.contract import Step
+from rnd.environments.observations import as_array
 from rnd.util.console import warn
+from rnd.util.errors import BadInput
 
 MAX_INFO_KEYS = 64
 SUCCESS = "is_success"
@@ -29,7 +34,7 @@ def add_step(episode: Episode, step: Step, area: str = "") -> None:
         episode[WRAPPED_RETURN] = _wrapped_return(episode) + step.reward
     episode["score"] += step.points
     episode["length"] += 1
-    if step.position and step.position.area not in (entered := episode.setdefault(f"{area}s", [])):
+    if area and step.position and step.position.area not in (entered := episode.setdefault(f"{area}s", [])):
         entered.append(step.position.area)
 
 
@@ -101,3 +106,19 @@ def scalars(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
         if type(value) in (bool, int, float) and abs(value) <= _LARGEST and f"{prefix}{key}" != _CLOCK:
             found[f"{prefix}{key}"] = value
     return found
+
+
+def read_positions(info: Mapping[str, Any], keys: Sequence[str], envs: int) -> np.ndarray:
+    """A Position for each environment, [N, 3]. One key may hold both numbers, and `outer/inner` is nested."""
+    try:
+        values = [info[key] if key in info else reduce(getitem, key.split("/"), info) for key in keys]
+        numbers = np.hstack([as_array(value).astype(np.float32).reshape(envs, -1) for value in values])
+    except (LookupError, TypeError, ValueError):
+        numbers = np.zeros((envs, 0), np.float32)
+    if not 1 <= numbers.shape[1] <= 2:
+        raise BadInput(
+            f"PositionKeys {list(keys)} must give one or two numbers in each info, and one is {info!r:.200}"
+        )
+    positions = np.zeros((envs, 3), np.float32)
+    positions[:, : -1 - numbers.shape[1] : -1] = numbers
+    return positions

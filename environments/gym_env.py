@@ -13,7 +13,8 @@ import numpy as np
 
 from rnd.environments import generators
 from rnd.environments.codec import Codec
-from rnd.environments.contract import Choice, EnvSettings, Step
+from rnd.environments.contract import Choice, EnvSettings, Position, Step
+from rnd.environments.episodes import read_positions
 from rnd.environments.frames import Frame
 from rnd.environments.making import layers, make_gymnasium
 from rnd.environments.observations import as_array
@@ -40,6 +41,7 @@ class GymEnv:
             self._codec.spec,
             renders="rgb_array" in env.metadata.get("render_modes", ()),
             registration=describe_registration(env),
+            position_keys=tuple(settings.position_keys),
         )
 
     def reset(self, seed: int | None = None) -> Frame:
@@ -74,7 +76,11 @@ class GymEnv:
         self._frame = self._codec.frame(observation, info, terminated or truncated)
         info = info if isinstance(info, dict) else {}
         own = None if paid is None else _total(paid)
-        return Step(self._frame, one_number(reward, "reward"), terminated, truncated, False, info, None, own)
+        keys = self.spec.position_keys
+        position = Position(*read_positions(info, keys, 1)[0].tolist()) if keys else None
+        return Step(
+            self._frame, one_number(reward, "reward"), terminated, truncated, False, info, position, own
+        )
 
     def allows(self, action: Choice) -> bool:
         return self._codec.allows(self._frame, action)

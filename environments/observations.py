@@ -26,8 +26,8 @@ class ObservationReader:
     """
 
     def __init__(self, space: spaces.Space, height: int, width: int, flat_stacks: bool = False) -> None:
-        self._pictures: list[_Picture] = []
-        self._numbers: list[_Numbers | _Choices] = []
+        self.pictures: list[Picture] = []
+        self.numbers: list[Numbers | Choices] = []
         self.notes: list[str] = []
         self.grids: list[tuple[int, tuple[int, ...]]] = []
         for path, leaf in leaves(space):
@@ -36,17 +36,17 @@ class ObservationReader:
                 and _is_picture(leaf)
                 and not (flat_stacks and leaf.low.ndim == 4)
             ):
-                self._pictures.append(_Picture(path, leaf, height, width))
+                self.pictures.append(Picture(path, leaf, height, width))
                 if leaf.dtype.kind == "f":
                     self.notes.append(
                         f"{_name(path)} is taken as an image, with 256 levels between its bounds"
                     )
             elif isinstance(leaf, spaces.Box | spaces.MultiBinary):
                 if leaf.dtype.kind in "iu" and len(leaf.shape) in (2, 3):
-                    self.grids.append((sum(part.size for part in self._numbers), leaf.shape))
-                self._numbers.append(_Numbers(path, leaf))
+                    self.grids.append((sum(part.size for part in self.numbers), leaf.shape))
+                self.numbers.append(Numbers(path, leaf))
             elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                self._numbers.append(_Choices(path, leaf))
+                self.numbers.append(Choices(path, leaf))
             elif isinstance(leaf, spaces.Text) or (leaf.dtype is not None and leaf.dtype.kind == "U"):
                 self.notes.append(f"{_name(path)} is text, and the agent does not see it")
             else:
@@ -55,8 +55,8 @@ class ObservationReader:
                     "supported are Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of those"
                 )
         channels, size = (
-            sum(part.channels for part in self._pictures),
-            sum(part.size for part in self._numbers),
+            sum(part.channels for part in self.pictures),
+            sum(part.size for part in self.numbers),
         )
         if not channels and not size:
             raise BadInput(f"the observation space {space} holds nothing that the agent can see")
@@ -70,25 +70,25 @@ class ObservationReader:
 
     def __call__(self, observation: Any) -> Frame:
         frame = {}
-        if self._pictures:
-            frame["image"] = np.stack([plane for read in self._pictures for plane in read(observation)])
-        if self._numbers:
-            parts = [read(observation) for read in self._numbers]
+        if self.pictures:
+            frame["image"] = np.stack([plane for read in self.pictures for plane in read(observation)])
+        if self.numbers:
+            parts = [read(observation) for read in self.numbers]
             frame["vector"] = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return frame
 
     def batch(self, observations: Any, envs: int) -> Frame:
         """Those of a VectorEnv: each part is [N, *shape]."""
         frames = {}
-        if self._pictures:
-            frames["image"] = np.concatenate([read.batch(observations, envs) for read in self._pictures], 1)
-        if self._numbers:
-            frames["vector"] = np.concatenate([read.batch(observations, envs) for read in self._numbers], 1)
+        if self.pictures:
+            frames["image"] = np.concatenate([read.batch(observations, envs) for read in self.pictures], 1)
+        if self.numbers:
+            frames["vector"] = np.concatenate([read.batch(observations, envs) for read in self.numbers], 1)
         return frames
 
     def batch_size(self, observations: Any) -> int | None:
         """None for a single observation."""
-        leaf = (*self._pictures, *self._numbers)[0]
+        leaf = (*self.pictures, *self.numbers)[0]
         shape = leaf.find(observations).shape
         return shape[0] if shape and shape[1:] == leaf.space.shape else None
 
@@ -164,7 +164,7 @@ def first_array(observation: Any) -> Any:
     return observation
 
 
-class _Leaf:
+class Leaf:
     """One array within an observation."""
 
     def __init__(self, path: tuple, space: Any) -> None:
@@ -198,7 +198,7 @@ class _Leaf:
         return BadInput(f"{_name(self.path)} {how}, which breaks its declared space {self.space}")
 
 
-class _Numbers(_Leaf):
+class Numbers(Leaf):
     """Flattened. The networks standardize them, so training can go on when the bounds are wrong."""
 
     _warned: ClassVar[set[tuple]] = set()  # once for all of a worker's environments
@@ -240,19 +240,19 @@ class _Numbers(_Leaf):
         return values
 
 
-class _Choices(_Leaf):
+class Choices(Leaf):
     """One-hot."""
 
     def __init__(self, path: tuple, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__(path, space)
-        self._counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        self._starts = np.ravel(space.start).tolist()
-        self.size = sum(self._counts)
+        self.counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        self.starts = np.ravel(space.start).tolist()
+        self.size = sum(self.counts)
 
     def __call__(self, observation: Any) -> np.ndarray:
         hot, offset = np.zeros(self.size, np.float32), 0
         values = self.finite(self.read(observation)).ravel().tolist()
-        for value, start, count in zip(values, self._starts, self._counts, strict=True):
+        for value, start, count in zip(values, self.starts, self.counts, strict=True):
             if not start <= value < start + count or value % 1:
                 raise self.broken(f"holds {value}")
             hot[offset + int(value) - start] = 1
@@ -261,21 +261,21 @@ class _Choices(_Leaf):
 
     def batch(self, observations: Any, envs: int) -> np.ndarray:
         values = self.finite(self.read(observations, envs)).reshape(envs, -1)
-        indices = values - np.array(self._starts)
-        if (wrong := (indices < 0) | (indices >= self._counts) | (indices % 1 != 0)).any():
+        indices = values - np.array(self.starts)
+        if (wrong := (indices < 0) | (indices >= self.counts) | (indices % 1 != 0)).any():
             raise self.broken(f"holds {values[wrong][0]}")
         hot = np.zeros((envs, self.size), np.float32)
-        np.put_along_axis(hot, indices.astype(int) + np.cumsum([0, *self._counts[:-1]]), 1, axis=1)
+        np.put_along_axis(hot, indices.astype(int) + np.cumsum([0, *self.counts[:-1]]), 1, axis=1)
         return hot
 
 
-class _Picture(_Leaf):
+class Picture(Leaf):
     """Mapped from its bounds to 0..255 and resized, channel by channel."""
 
     def __init__(self, path: tuple, box: spaces.Box, height: int, width: int) -> None:
         super().__init__(path, box)
-        self._size, self._low, self._high = (width, height), float(box.low.min()), float(box.high.max())
-        self._channels_last = len(box.shape) > 2 and box.shape[-1] <= box.shape[-3]
+        self.size, self.low, self.high = (width, height), float(box.low.min()), float(box.high.max())
+        self.channels_last = len(box.shape) > 2 and box.shape[-1] <= box.shape[-3]
         self.channels, self._has_been_bright = _channels(box), False
 
     def __call__(self, observation: Any) -> list[np.ndarray]:
@@ -285,16 +285,16 @@ class _Picture(_Leaf):
         return np.array([self._planes(array) for array in self.finite(self.read(observations, envs))])
 
     def _planes(self, array: np.ndarray) -> list[np.ndarray]:
-        if array.dtype != np.uint8 or (self._low, self._high) != (0, 255):
-            low, high, span = float(array.min()), float(array.max()), self._high - self._low or 1.0
-            if max(self._low - low, high - self._high) > span / 510:  # more than rounding hides
+        if array.dtype != np.uint8 or (self.low, self.high) != (0, 255):
+            low, high, span = float(array.min()), float(array.max()), self.high - self.low or 1.0
+            if max(self.low - low, high - self.high) > span / 510:  # more than rounding hides
                 raise self.broken(f"spans {low:g} to {high:g}")
             self._has_been_bright |= high > 1
             if array.dtype.kind == "f" and span > 100 and 0 <= low < high and not self._has_been_bright:
                 if np.dtype(self.space.dtype).kind != "f" and (array % 1).any():
                     raise self.broken("is floats from 0 to 1, a black screen to the agent")
                 warn_once(f"{_name(self.path)} is from 0 to 1 so far, a black screen within {self.space}")
-            array = np.rint((array - self._low) * (255 / span)).clip(0, 255).astype(np.uint8)
-        array = np.moveaxis(array, -1, -3) if self._channels_last else array
+            array = np.rint((array - self.low) * (255 / span)).clip(0, 255).astype(np.uint8)
+        array = np.moveaxis(array, -1, -3) if self.channels_last else array
         planes = array.reshape(-1, *array.shape[-2:])
-        return [cv2.resize(np.ascontiguousarray(p), self._size, interpolation=cv2.INTER_AREA) for p in planes]
+        return [cv2.resize(np.ascontiguousarray(p), self.size, interpolation=cv2.INTER_AREA) for p in planes]

@@ -10,6 +10,6 @@ Shot = dict[str, Any]
 
 
 def take_shot(env: Environment, before: Frame, action: Any, step: Step) -> Shot:
-    area = f"{env.spec.area} {step.position.area}" if step.position else ""
+    area = f"{env.spec.area} {step.position.area}" if step.position and env.spec.area else ""
     frames = {"before": before, "frame": copy_frame(step.frame)}
     return {"screen": env.render(), "action": action, "reward": step.points, "area": area} | frames

@@ -15,4 +15,6 @@ EnvKwargs:
     - [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]
 EnvWrappers:  # the agent is not told where the goal is
   - gymnasium.wrappers:FilterObservation: {filter_keys: [observation]}
+  - examples.maze_position:TellPosition
+PositionKeys: [x, y]
 TotalSteps: 1_000_000

@@ -9,17 +9,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rnd.launcher import call, portable
+from rnd.launcher import OnUpdate, call, portable
 
 PathLike = str | os.PathLike[str]
 Settings = PathLike | Mapping[str, Any] | None
 
 
-def train(config: Settings = None, **overrides: Any) -> Path:
+def train(config: Settings = None, *, on_update: OnUpdate | None = None, **overrides: Any) -> Path:
     """Train, or resume when the run folder holds this run, and return the run folder.
 
     Args:
         config: a preset's name, the path of a YAML file, or a mapping of settings.
+        on_update: called in this process with each update's row of metrics.jsonl. The training never waits
+            for it. If it raises, the run is saved and stopped, and the exception reaches the caller.
         overrides: settings in snake_case, which win over `config`. A `module:Class` may be the class.
 
     Raises:
@@ -27,7 +29,9 @@ def train(config: Settings = None, **overrides: Any) -> Path:
         RuntimeError: the training failed, or another process stopped it.
         KeyboardInterrupt: on an interrupt, once the run is saved.
     """
-    return Path(call("train", config=_checked(config), overrides=_portable(overrides)))
+    if on_update is not None and not callable(on_update):
+        raise ValueError(f"on_update must be a function, not {on_update!r}")
+    return Path(call("train", on_update, config=_checked(config), overrides=_portable(overrides)))
 
 
 def sweep(

@@ -11,7 +11,9 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +23,8 @@ import numpy as np
 from rnd.arguments import tagged
 
 _HOME = Path(__file__).resolve().parent.parent  # the folder that holds the package
+_POLL_SECONDS = 0.05
+OnUpdate = Callable[[dict[str, Any]], object]
 
 
 class Call:
@@ -30,9 +34,11 @@ class Call:
         self, request: Mapping[str, Any], output: IO[bytes] | int | None, variables: Mapping[str, str]
     ) -> None:
         """`output` takes both its streams, as in Popen. `variables` add to its environment."""
-        # Above the standard streams' numbers, one of which is free if the caller was started without it.
+        # It answers in a file, which unlike a pipe never makes it wait. The number is above the standard
+        # streams', one of which is free if the caller was started without it.
         with tempfile.TemporaryFile() as file:
             self._answer = os.fdopen(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))
+        self._read_bytes, self._last_update, self._outcome = 0, 0, dict[str, Any]()
         text = json.dumps({**request, "path": sys.path, "answer": self._answer.fileno()}, default=_plain)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "rnd", "launched"],
@@ -52,37 +58,71 @@ class Call:
         assert self.process.stdin is not None
         self.process.stdin.close()
 
+    def new_rows(self) -> Iterator[dict[str, Any]]:
+        """Of metrics, if the request asked for them. An update that a restart repeats comes only once."""
+        while line := self._next_line():
+            if "row" not in (message := json.loads(line)):
+                self._outcome = message
+            elif message["row"]["update"] > self._last_update:
+                self._last_update = message["row"]["update"]
+                yield message["row"]
+
+    def _next_line(self) -> bytes:
+        """By `pread`, since the other process shares the file's position."""
+        text = b""
+        while more := os.pread(self._answer.fileno(), 4096, self._read_bytes + len(text)):
+            line, ends, _ = more.partition(b"\n")
+            text += line + ends
+            if ends:
+                self._read_bytes += len(text)
+                return text
+        return b""
+
     def outcome(self) -> dict[str, Any]:
         """Once the process has ended: its "result", or else its "error"."""
         with self.process, self._answer:
-            self._answer.seek(0)
-            answer, status = self._answer.read(), self.process.returncode
+            deque(self.new_rows(), maxlen=0)
+        status = self.process.returncode
         cause = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        return json.loads(answer) if answer else {"error": f"the process {cause}"}
+        return self._outcome or {"error": f"the process {cause}"}
 
 
-def call(command: str, **arguments: Any) -> Any:
-    """Run a command to its end, relay its output, errors and interrupts, and return its result."""
+def call(command: str, on_update: OnUpdate | None = None, /, **arguments: Any) -> Any:
+    """Run a command to its end, relay its output, rows, errors and interrupts, and return its result."""
     # A notebook shows only what passes through sys.stdout; a terminal gets the progress bar.
     output = None if sys.stdout is not None and sys.stdout.isatty() else subprocess.PIPE
-    running = Call({"command": command, **arguments}, output, {})
-    process, interrupted = running.process, False
+    running = Call({"command": command, "rows": on_update is not None, **arguments}, output, {})
+    process, has_ended = running.process, threading.Event()
+    failure: BaseException | None = None
+    threading.Thread(target=_relay, args=(process, has_ended), daemon=True).start()
     while True:
         try:
-            for line in process.stdout or ():
-                with suppress(OSError):  # nobody reads it any more
-                    print(line, end="", flush=True)
-            process.wait()
-            break
-        except KeyboardInterrupt:
-            interrupted = True
+            is_over = has_ended.wait(_POLL_SECONDS)
+            for row in running.new_rows() if on_update else ():
+                on_update(row)  # type: ignore[misc]
+            if is_over:
+                break
+        except KeyboardInterrupt as interrupt:
             process.send_signal(signal.SIGINT)
+            failure, on_update = interrupt, None if failure else on_update  # a second one drops the rows left
+        except BaseException as error:  # the hook's
+            running.hang_up()
+            failure, on_update = error, None
     outcome = running.outcome()
-    if interrupted:
-        raise KeyboardInterrupt
+    if failure is not None:
+        raise failure
     if process.returncode:
         raise (ValueError if process.returncode == 2 else RuntimeError)(outcome.get("error"))
     return outcome["result"]
+
+
+def _relay(process: subprocess.Popen, has_ended: threading.Event) -> None:
+    """In a thread, so that no full pipe holds the process up while a hook runs."""
+    for line in process.stdout or ():
+        with suppress(OSError, ValueError):  # nobody reads it any more
+            print(line, end="", flush=True)
+    process.wait()
+    has_ended.set()
 
 
 def portable(value: Any, name: str) -> Any:

@@ -49,7 +49,7 @@ def test_the_same_settings_find_the_same_folder():
 @pytest.mark.parametrize(
     ("function", "parameters"),
     [
-        (rnd.train, ["config", "overrides"]),
+        (rnd.train, ["config", "on_update", "overrides"]),
         (rnd.sweep, ["config", "out", "vary", "jobs", "index"]),
         (rnd.evaluate, ["run_or_checkpoint", "best", "episodes", "frames", "seed", "env_name", "env_kwargs"]),
         (rnd.report, ["runs", "out", "metric", "target", "baseline", "labels", "normalize", "title"]),

@@ -74,3 +74,36 @@ class Cliff(Steps):
     def step(self, action):
         self.time += 1
         return np.float32([self.time]), action - 1.0, not action or self.time == 3, False, {}
+
+
+class Shows(gymnasium.Env):
+    """Random observations, in spaces of every kind."""
+
+    def __init__(self, sees="numbers", does="choice"):
+        numbers, picture = spaces.Box(-9, 9, (3,)), spaces.Box(0, 255, (50, 45, 3), np.uint8)
+        self.observation_space = {
+            "numbers": numbers,
+            "grid": spaces.Box(0, 5, (4, 3, 2), np.uint8),
+            "mixed": spaces.Dict(
+                camera=picture,
+                depth=spaces.Box(0, 1, (1, 36, 38)),
+                rest=spaces.Tuple([numbers, spaces.Discrete(3, start=1), spaces.MultiDiscrete([2, 3])]),
+            ),
+        }[sees]
+        self.action_space, self.choices = {
+            "choice": (spaces.Discrete(5, start=-2), [5]),
+            "box": (spaces.Dict(arm=spaces.Box(2, 5, (2, 1)), grip=spaces.Box(-np.inf, np.inf, (1,))), []),
+            "several": (spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)]), [3, 2, 2]),
+            "many": (spaces.MultiDiscrete([30, 20, 20]), [30, 20, 20]),
+        }[does]
+
+    def mask(self, rng):
+        return np.array([flag for count in self.choices for flag in rng.permutation(count) > 0])
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observation_space.sample(), {"action_mask": self.mask(self.np_random)}
+
+    def step(self, action):
+        seen, info = self.reset()
+        return seen, 0.0, False, False, info

@@ -38,7 +38,12 @@ def forecast(preset: str, **settings: Any) -> str:
     config = request.finalize(request.on_preset())
     steps = config.last_update(0, 0) * config.steps_per_update
     with tempfile.TemporaryDirectory() as folder:
-        brief = {"num_epochs": _TRIAL_UPDATES, "total_steps": None, "num_init_steps": 0, "save_path": None}
+        brief: dict[str, Any] = {
+            "num_epochs": _TRIAL_UPDATES,
+            "total_steps": None,
+            "num_init_steps": 0,
+            "save_path": None,
+        }
         train(preset, **settings | brief | {"run_dir": folder})
         *_, before, _, last = (
             line["time/elapsed_seconds"] for line in read_lines(Path(folder, METRICS)) if line

@@ -27,6 +27,7 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
         (config.use_sticky_action or not is_atari, "without UseStickyAction", ["sticky_action_prob"]),
         (config.bonus != "none", "without a Bonus", _BONUS),
         (spec.agents, f"on {config.env_name}, which is no PettingZoo environment", ["share_policy"]),
+        (spec.position_keys, f"on {config.env_name}, which is no Gymnasium environment", ["position_keys"]),
         (config.recurrent, "without Recurrent", ["recurrent_cell"]),
         (config.policy_lag, "without PolicyLag 1", ["lag_correction"]),
         (by_epsilon, "without Exploration epsilon", ["epsilon_start", "epsilon_end", "epsilon_steps"]),

@@ -52,8 +52,8 @@ class PositionMap:
         }
         self._arrays |= {name: tensor.numpy() for name, tensor in (state or {}).items()}
 
-    def add(self, tallies: list[Tally], agent_steps: int) -> None:
-        """Count an update that began after `agent_steps`."""
+    def add(self, tallies: list[Tally], agent_steps: int) -> int:
+        """Count an update that began after `agent_steps`. Returns how many cells have been visited."""
         visits, first_steps, pictures = (self._arrays[name] for name in ("visits", "first_steps", "pictures"))
         for area, counts, first_step, picture in sorted(tallies, key=lambda tally: tally.first_step):
             visits[area] += counts
@@ -61,6 +61,7 @@ class PositionMap:
                 first_steps[area] = agent_steps + first_step
             if picture is not None:
                 pictures[area] = picture
+        return int(np.count_nonzero(visits))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         return {name: torch.tensor(array) for name, array in self._arrays.items()}

@@ -22,6 +22,7 @@ from rnd.training.settings import Request, stored_config
 from rnd.util.config.schema import Config, key_of
 from rnd.util.console import format_bytes, keep_quiet, note, say, warn
 from rnd.util.errors import BadInput, ChildLost, RunFailed, Stopped
+from rnd.util.jsonl import Line
 from rnd.util.machine import available_bytes
 from rnd.util.placement import Placement, place
 from rnd.util.ranks import Rank, meeting
@@ -31,7 +32,7 @@ RETRIES_WITHOUT_PROGRESS = 3
 _EMULATOR_BYTES = 1_200_000
 
 
-def train(request: Request, stop: StopFlag) -> Path:
+def train(request: Request, stop: StopFlag, on_update: Callable[[Line], object] = lambda _: None) -> Path:
     """Train or resume, and return the run folder. Raises Stopped when a signal ended the run early."""
     with meeting(stop) as ranks, ExitStack() as held:
         if not ranks.leads:
@@ -52,7 +53,7 @@ def train(request: Request, stop: StopFlag) -> Path:
             held.enter_context(recording(folder))
         ranks.set_deadline(ranks.follow(config.hang_seconds))
         _introduce(request, config, spec, placement, ram, folder)
-        _persist(lambda: Run(config, spec, placement, folder, stop, ranks))
+        _persist(lambda: Run(config, spec, placement, folder, stop, ranks, on_update))
         return folder
 
 

@@ -19,6 +19,7 @@ from rnd.training.collect.log import EpisodeLog
 from rnd.training.collect.runner import ParallelEnvironmentRunner, Runner, join_states
 from rnd.training.evaluation.background import BackgroundEvaluation
 from rnd.training.extensions import encoder_class
+from rnd.training.heat_map import positions_of
 from rnd.training.learner import Agent, AgentContext, Learner, RemoteActor
 from rnd.training.networks import PolicyKind, build_policy
 from rnd.training.runs.display import Display
@@ -91,7 +92,7 @@ def run_rnd_trainer(
         evaluation = BackgroundEvaluation(run, kind, children, model)
         with run.stop.deferring():
             with run.training():
-                _loop(run, runner, learner, evaluation, boundary)
+                _loop(run, runner, learner, slots, evaluation, boundary)
             evaluation.finish()
 
 
@@ -99,6 +100,7 @@ def _loop(
     run: Run,
     runner: Runner,
     learner: Child[Learner],
+    slots: list[SharedArrays],
     evaluation: BackgroundEvaluation,
     boundary: dict[str, Any],
 ) -> None:
@@ -135,6 +137,8 @@ def _loop(
 
             boundary = next_boundary
             metrics |= {f"time/{phase}_seconds": value for phase, value in seconds.items()}
+            if run.spec.position_keys:
+                log = log._replace(positions=positions_of(slots[slot]))
             run.record(run.config.steps_per_update, metrics, log)
             evaluation.after_update(state)
             if run.save_is_due():

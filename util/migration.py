@@ -34,11 +34,12 @@ def migrate(checkpoint: State) -> State:
     """It changes and returns a checkpoint of format 1."""
     settings, state = checkpoint["settings"], checkpoint["state"]
     settings.pop(_RETIRED_SETTING, None)
-    # Release 0.1 recorded none of these.
+    # Release 0.1 recorded none of these, and 0.2 not the first two.
     processes = settings["NumWorkers"] if settings.get("Algorithm") == "a3c" else settings.get("EnvProcesses")
     guess = math.ceil(settings["NumWorkers"] / (processes or available_cores()))
     checkpoint = {
         "inputs": {},
+        "coverage": {"states": None, "position_keys": None},
         "versions": {},
         "map": None,
         "registration": None,

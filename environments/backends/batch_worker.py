@@ -12,7 +12,7 @@ from rnd.environments import batches, generators
 from rnd.environments.backends.worker import LARGEST_REWARD, within_float32
 from rnd.environments.codec import Codec
 from rnd.environments.contract import EnvSettings, Step
-from rnd.environments.episodes import WRAPPED_RETURN, Episode, finish
+from rnd.environments.episodes import WRAPPED_RETURN, Episode, finish, read_positions
 from rnd.environments.factory import blaming, close_or_warn, prepare_process
 from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.gym_env import draw_without_a_screen, screen_of
@@ -113,6 +113,8 @@ class BatchWorker:
         for env in np.flatnonzero(ends).tolist():
             read = batches.final_info if is_replaced[env] else batches.info_row
             finished.append(self._finish(env, bool(terminated[env]), read(info, env, len(ends))))
+        if "positions" in arrays:
+            arrays["positions"][here] = self._positions(info, is_replaced)
         self._lengths[ends], self._scores[ends], self._returns[ends] = 0, 0, 0
         # An environment that resets itself does so without our options.
         due = ends if self._takes_mask and self._settings.reset_options else ends & ~is_replaced
@@ -150,6 +152,13 @@ class BatchWorker:
                 rewards = own if np.isfinite(own).all() else rewards
             paid.clear()
         return rewards
+
+    def _positions(self, info: dict[str, Any], is_replaced: np.ndarray) -> np.ndarray:
+        keys, envs = self._settings.position_keys, len(is_replaced)
+        positions = np.zeros((envs, 3)) if is_replaced.all() else read_positions(info, keys, envs)
+        for env in np.flatnonzero(is_replaced).tolist():
+            positions[env] = read_positions(batches.final_info(info, env, envs), keys, 1)
+        return positions
 
     def _finish(self, env: int, terminated: bool, info: dict[str, Any]) -> Episode:
         score, wrapped = float(self._scores[env]), float(self._returns[env])

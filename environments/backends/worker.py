@@ -88,7 +88,7 @@ class Worker:
                 if not abs(reward) <= LARGEST_REWARD:
                     reward = within_float32(reward)
                 add_step(episode, outcome, spec.area)
-                if spec.map_shape:
+                if position and "positions" in arrays:
                     arrays["positions"][step, column] = position if starts.measures is None else _NOWHERE
                 if column == self._filmed:
                     before = frame_at(arrays, step, column)

@@ -42,6 +42,11 @@ def score_rollout(bonus: Bonus, rollout: DeviceRollout, kept: dict[str, Tensor])
     return raw_rewards(bonus, Transitions(rollout, rollout.samples(), kept))
 
 
+def describe_bonuses(raw: Tensor) -> dict[str, float]:
+    figures = {"raw": raw.mean(), "std": raw.double().std(correction=0), "max": raw.max()}
+    return {f"bonus/{name}": figure.item() for name, figure in figures.items()}
+
+
 class IntrinsicRewards:
     """Without a bonus, the rewards are zero and nothing is trained. `modules` is what to checkpoint.
 
@@ -51,6 +56,7 @@ class IntrinsicRewards:
     def __init__(self, bonus: Bonus | None, settings: IntrinsicSettings, executor: Executor) -> None:
         self.bonus, self._settings, self._executor = bonus, settings, executor
         self.score: Callable[[Bonus, DeviceRollout, dict[str, Tensor]], Tensor] = score_rollout
+        self.latest = torch.zeros(())  # the raw rewards of the last fresh rollout
         self._scaler = RewardScaler(settings.int_reward_discount, settings.bonus_scale_memory)
         self.modules: dict[str, nn.Module] = {} if bonus is None else {"bonus": bonus}
         if isinstance(bonus, RNDBonus):  # its `scale` is public, so it carries the scaler itself
@@ -87,10 +93,11 @@ class IntrinsicRewards:
         capped = raw.clamp(max=limit * played.median()) if limit and played.median() > 0 else raw
         scaled = capped if self.bonus.prescaled else self._scaler(capped, padding=padding)
         mean = padding.drop(scaled).mean()
-        metrics = {"bonus/raw": played.mean().item(), "bonus/scaled": mean.item()}
+        metrics = describe_bonuses(played) | {"bonus/scaled": mean.item()}
         if self._settings.center_bonus:  # a constant changes no policy's rank in a stream that never ends
             scaled = scaled - mean
-        return Scored(transitions, peers.own(raw), peers.own(scaled), metrics)
+        self.latest = peers.own(raw)
+        return Scored(transitions, self.latest, peers.own(scaled), metrics)
 
     def replayed_rewards(self, batch: DeviceRollout, first_step: int, stored: Tensor | None) -> Scored:
         """Of replayed steps from `first_step` on: scored again, or else as `stored`. It changes no state."""

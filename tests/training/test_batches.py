@@ -163,9 +163,8 @@ def test_reset_options_reach_every_reset_and_a_loaded_environment():
     assert env.step(1)[1] == 7
 
 
-@pytest.mark.parametrize("backend", ["vector", "envpool"])
+@pytest.mark.parametrize("backend", ["vector", pytest.param("envpool", marks=pytest.mark.slow)])
 def test_an_ids_own_batch_pays_for_each_step_of_an_episode(backend):
-    pytest.importorskip(backend) if backend == "envpool" else None
     settings = BATCH | {"env_name": "CartPole-v1", "env_backend": backend, "num_epochs": 12}
     episodes = lines(train(settings), "episodes.jsonl")
     assert all(episode["score"] == episode["length"] >= 8 and "info" not in episode for episode in episodes)

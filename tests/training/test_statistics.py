@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from rnd.training.report.statistics import band, improvement, iqm
+from rnd.training.report.statistics import band, improvement, iqm, optimality_gap, performance_profile
 
 
 def strata(*rows):
@@ -88,3 +88,14 @@ def test_a_band_is_the_iqm_and_its_interval_at_each_step():
     curves = [(np.array([1.0, 2]), np.array([last, 3 * (1 - last)])) for last in (0, 0, 0, 0, 1)]
     expected = [[1, 2], [0.2, 2.4], [0, 3], [0, 1], [2 / 3, 3]]
     np.testing.assert_allclose(band([curves]), expected)
+
+
+def test_the_optimality_gap_counts_no_excess_and_weighs_environments_alike():
+    assert optimality_gap(strata([0.5, 3], [0, 0, 0, 1])).value == pytest.approx((0.25 + 0.75) / 2)
+    assert optimality_gap(strata([1, 2], [0.5, 0.5])) == (0.25, 0.25, 0.25)
+
+
+def test_a_profile_is_the_fraction_of_runs_above_each_threshold():
+    fraction, low, high = performance_profile(strata([0.5, 3], [0, 0, 0, 1]), np.array([-1, 0, 0.5, 3]))
+    assert fraction.tolist() == [1, (1 + 0.25) / 2, (0.5 + 0.25) / 2, 0]
+    assert (low.tolist(), high[[0, 1, 3]].tolist()) == ([1, 0.5, 0, 0], [1, (1 + 0.75) / 2, 0])

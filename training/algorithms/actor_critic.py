@@ -82,7 +82,9 @@ class OnPolicyAgent:
         warm_up_normalizers(self._agent, rollout, steps)
 
     def update(self, slot: int, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
-        return self.learn_from(played_rollout(self._slots[slot]), schedule, generator)
+        metrics = self.learn_from(played_rollout(self._slots[slot]), schedule, generator)
+        self._slots[slot]["intrinsic"][:] = self.intrinsic.latest
+        return metrics
 
     def learn_from(
         self, rollout: Rollout, schedule: Schedule, generator: torch.Generator

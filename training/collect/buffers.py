@@ -35,9 +35,11 @@ def slot_layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int
         "rewards": ((steps, envs), "float32"),
         "terminated": ((steps, envs), "bool"),
         "truncated": ((steps, envs), "bool"),
+        # Written by the learner: the raw intrinsic rewards.
+        "intrinsic": ((steps, envs), "float32"),
     }
-    if spec.map_shape:
-        layout["positions"] = ((steps, envs, 3), "int16")  # the Position after each step
+    if spec.map_shape or spec.position_keys:  # the Position after each step
+        layout["positions"] = ((steps, envs, 3), "int16" if spec.map_shape else "float32")
     if spec.spends_steps_on_resets:
         layout["is_reset"] = ((steps + 1, envs), "bool")  # the step from this state only resets
         layout["lengths"] = ((1, envs), "int64")  # written by the runner, once it has cut those out

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from rnd.environments.episodes import MEASURES, Episode
 from rnd.training.positions import Tally
 
@@ -15,6 +17,8 @@ class EpisodeLog(NamedTuple):
     episodes: list[Episode]
     visits: list[Tally]
     seconds: dict[str, float]  # by phase
+    states: np.ndarray = np.zeros(0, np.uint64)  # a hash of each observation that was acted on
+    positions: np.ndarray = np.zeros((0, 3), np.float32)  # under PositionKeys: see `positions_of`
 
     @classmethod
     def join(cls, parts: Sequence["EpisodeLog"]) -> "EpisodeLog":
@@ -23,7 +27,11 @@ class EpisodeLog(NamedTuple):
         episodes.sort(key=lambda episode: (episode["agent_steps"], episode["env"]))
         phases = parts[0].seconds if parts else ()
         seconds = {phase: fmean(part.seconds[phase] for part in parts) for phase in phases}
-        return cls(episodes, [tally for part in parts for tally in part.visits], seconds)
+        log = cls(episodes, [tally for part in parts for tally in part.visits], seconds)
+        return log._replace(
+            states=np.concatenate([each.states for each in (log, *parts)]),
+            positions=np.concatenate([each.positions for each in (log, *parts)]),
+        )
 
     def scored_episodes(self) -> list[Episode]:
         """Those that began at the reset."""

@@ -15,6 +15,7 @@ from rnd.training.collect.buffers import SharedModel, cut_out_resets
 from rnd.training.collect.collection import Collection
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.collect.states import States
+from rnd.training.coverage import hash_rows
 from rnd.training.positions import tally_positions
 from rnd.util.config.schema import Config
 from rnd.util.seeds import derive_seed
@@ -112,7 +113,8 @@ class ParallelEnvironmentRunner:
         if shape := self._spec.map_shape:
             frames, ended = arrays["image"][-length:], arrays["ages"][1:] == 0
             visits = tally_positions(shape, arrays["positions"], frames, ended, envs)
-        return slot, EpisodeLog(episodes, visits, seconds)
+        states = [_hash_states(view, spec, length) for view, spec, _ in self._views[slot]]
+        return slot, EpisodeLog(episodes, visits, seconds, np.concatenate(states))
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next rollout depends on."""
@@ -168,6 +170,13 @@ class ParallelEnvironmentRunner:
         if self._spec.spends_steps_on_resets:
             cut_out_resets(arrays, steps)
         self._slot = (self._slot + 1) % len(self._slots)
+
+
+def _hash_states(slot: SharedArrays, spec: EnvSpec, length: int) -> np.ndarray:
+    hashes = hash_rows(
+        slot[name][-length - 1 : -1].reshape(-1, *shape) for name, shape in spec.shapes.items()
+    )
+    return hashes[slot["present"][:-1].ravel()] if "present" in slot else hashes
 
 
 def join_states(states: list[dict[str, Any]]) -> dict[str, Any]:

@@ -32,6 +32,10 @@ _EXAMPLES = {
     "report": """
   rnd report runs --out report                           learning curves and tables, with intervals
   rnd report runs --out paper --metric is_success --label Bonus=none PPO --size 3.3x2.5""",
+    "export": """
+  rnd export runs/my-run policy.onnx                     play it without this package""",
+    "doctor": """
+  rnd doctor runs/my-run                                 what is wrong, and the setting to try""",
 }
 
 
@@ -94,7 +98,15 @@ def make_parser() -> argparse.ArgumentParser:
         )
     )
     _add_report(add("report", "draw runs on one page", "Runs that differ only in their seed form a group."))
-    add("doctor", "check this installation and machine", "It exits with 0 when training can run.")
+    export = add("export", "write a policy as ONNX or for torch.export", "It gives the greedy actions.")
+    _add_checkpoint(export)
+    export.add_argument("file", metavar="FILE", type=_path, help="ending in .onnx or .pt2")
+    doctor = add(
+        "doctor",
+        "say why a run does not learn, or check this installation",
+        "Without RUN it checks the machine, and exits with 0 when training can run.",
+    )
+    _add_runs(doctor, "*")
     return parser
 
 
@@ -104,9 +116,14 @@ def _add_settings(parser: argparse.ArgumentParser, listed: bool = True, own: Con
     flags.add_setting_flags(parser, listed, own)
 
 
-def _add_runs(parser: argparse.ArgumentParser) -> None:
+def _add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN_OR_CHECKPOINT", type=_path, help="a run folder means its newest")
+    parser.add_argument("--best", action="store_true", help="the run's best checkpoint instead")
+
+
+def _add_runs(parser: argparse.ArgumentParser, count: str = "+") -> None:
     parser.add_argument(
-        "runs", metavar="RUN", type=_path, nargs="+", help="a run folder, or a folder of them"
+        "runs", metavar="RUN", type=_path, nargs=count, help="a run folder, or a folder of them"
     )
 
 
@@ -153,8 +170,7 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_evaluation(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN_OR_CHECKPOINT", type=_path, help="a run folder means its newest")
-    parser.add_argument("--best", action="store_true", help="the run's best checkpoint instead")
+    _add_checkpoint(parser)
     amount = parser.add_mutually_exclusive_group()
     flags.add_flag(
         amount, "--episodes", "eval_episodes", "N", f"how many (default: {Config().eval_episodes})"

@@ -20,6 +20,7 @@ from rnd.util import descendants
 from rnd.util.config.layers import Entry, read_layer
 from rnd.util.console import delivering, prepare_streams, say
 from rnd.util.errors import BadInput, RunFailed, Stopped
+from rnd.util.jsonl import Line
 from rnd.util.run_folder import find_runs
 from rnd.util.signals import StopFlag
 from rnd.version import __version__
@@ -67,24 +68,26 @@ def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) 
     elif unknown:
         parser.error(f"rnd {options.command} does not take {unknown[0]}")
     else:
-        commands = {"status": _show_status, "eval": _show_scores, "report": _show_report, "doctor": _examine}
-        commands[options.command](options)
+        commands = {"status": _show_status, "eval": _show_scores, "report": _show_report}
+        (commands | {"export": _export, "doctor": _examine})[options.command](options)
 
 
 def _answer(call: launched.Call, stop: StopFlag) -> Any:
     """The result of a function in rnd/commands.py."""
     given = call.arguments
     if call.command == "train":
-        return _train(lambda: Request.read(*call.layers()), stop)
+        return _train(lambda: Request.read(*call.layers()), stop, call.send_row)
     if call.command == "sweep":
-        runs = grid.combinations(*call.layers(), call.entries("vary"), out := as_path(given["out"]))
+        runs = grid.combinations(
+            *call.layers(), call.entries("vary"), out := as_path(given["out"]).absolute()
+        )
         from rnd.training.sweep.command import sweep
 
         return sweep(runs, out, stop, given["jobs"], given["index"])
     if call.command == "evaluate":
         video = None if given["video"] is None else as_path(given["video"])
         return _evaluate(as_path(given["run"]), given["best"], video, given["fps"], call.entries("overrides"))
-    return _report([as_path(run) for run in given["runs"]], as_path(given["out"]), given)
+    return _report([as_path(run) for run in given["runs"]], as_path(given["out"]), given).absolute()
 
 
 def _print_error(error: str) -> None:
@@ -111,7 +114,9 @@ def _layers(options: argparse.Namespace, unknown: list[str], default_config: Pat
     return options.preset, read_settings(path) if path else [], list(options.settings.values())
 
 
-def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
+def _train(
+    read_request: Callable[[], Request], stop: StopFlag, on_update: Callable[[Line], object] = lambda _: None
+) -> Path:
     try:
         request = read_request()
     except BadInput:
@@ -125,7 +130,7 @@ def _train(read_request: Callable[[], Request], stop: StopFlag) -> Path:
     descendants.follow_this_process()
     from rnd.training.supervisor import train
 
-    return train(request, stop)
+    return train(request, stop, on_update)
 
 
 def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list[Entry]) -> dict[str, Any]:
@@ -177,10 +182,21 @@ def _deliver(text: str) -> None:
 
 
 def _examine(options: argparse.Namespace) -> None:
-    from rnd.training.commands.doctor import examine
+    if options.runs:
+        from rnd.training.report.diagnosis import describe_runs
 
-    with delivering():
-        examine()
+        _deliver(describe_runs(without_reports(options.runs)))
+    else:
+        from rnd.training.commands.doctor import examine
+
+        with delivering():
+            examine()
+
+
+def _export(options: argparse.Namespace) -> None:
+    from rnd.training.commands.export import export
+
+    _deliver(export(options.run, options.best, options.file))
 
 
 @contextmanager

@@ -37,13 +37,17 @@ class Call:
         return None, read_settings(path), overrides
 
     def answer(self, **outcome: Any) -> None:
-        os.write(self.arguments["answer"], json.dumps(outcome, default=str).encode())
+        os.write(self.arguments["answer"], json.dumps(outcome, default=str).encode() + b"\n")
+
+    def send_row(self, row: dict[str, Any]) -> None:
+        if self.arguments.get("rows"):
+            self.answer(row=row)
 
 
 def as_path(value: Any) -> Path:
     if not isinstance(value, str) or not value:
         raise BadInput(f"expected a path, not {value!r:.80}")
-    return Path(value).expanduser().absolute()
+    return Path(value).expanduser()
 
 
 def _stop_with_caller(stop: StopFlag) -> None:

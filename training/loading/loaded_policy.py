@@ -29,11 +29,15 @@ if TYPE_CHECKING:
     from rnd.training.loading.loaded_agents import LoadedAgents
 
 
+def open_policy(path: Path, best: bool) -> Checkpoint:
+    require_policy(checkpoint := load_checkpoint(path, best))
+    refuse_strangers_code(path, stored_config(checkpoint["settings"]), named={})
+    return checkpoint
+
+
 def load_policy(path: Path, best: bool) -> "LoadedPolicy | LoadedAgents":
     try:
-        require_policy(checkpoint := load_checkpoint(path, best))
-        refuse_strangers_code(path, stored_config(checkpoint["settings"]), named={})
-        if "agents" not in checkpoint["environment"]:
+        if "agents" not in (checkpoint := open_policy(path, best))["environment"]:
             return LoadedPolicy(checkpoint)
         require_pettingzoo()
         from rnd.training.loading.loaded_agents import LoadedAgents
@@ -69,7 +73,7 @@ class LoadedPolicy(ActingPolicy):
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """The environment as it was trained on, with the run's time limit."""
         env = make_as_trained(self._config.section(EnvSettings), render_mode)
-        return _TellsPolicy(env, self) if self._needs_rewards or self._codec.masks else env
+        return _TellsPolicy(env, self) if self._needs_rewards or self.codec.masks else env
 
 
 class _TellsPolicy(gymnasium.Wrapper):

@@ -14,6 +14,7 @@ from rnd.training.report import folder, results
 from rnd.training.report.comparison import Comparison, compare, pool
 from rnd.training.report.curves import draw_curves
 from rnd.training.report.groups import Group
+from rnd.training.report.heat_maps import draw_heat_maps
 from rnd.training.report.latex import as_latex
 from rnd.training.report.metric import find_metric
 from rnd.training.report.names import name_environments
@@ -73,7 +74,11 @@ def _prefix(comparison: Comparison, seen: Counter[str]) -> str:
 
 def _section(comparison: Comparison, prefix: str, options: ReportOptions) -> _Section:
     env_name, groups = comparison.env_name, [sample.group for sample in comparison.samples]
-    maps = (draw_maps(group, f"-{number}") for number, group in enumerate(groups, start=1))
+    maps = (
+        draw(group, f"-{number}")
+        for number, group in enumerate(groups, start=1)
+        for draw in (draw_maps, draw_heat_maps)
+    )
     tables = [
         (sample.group, [results.run_row(env_name, sample, run) for run in sample.group.runs])
         for sample in comparison.samples

@@ -44,6 +44,10 @@ class Sample:
         return statistics.iqm(self.values) if self.runs else Estimate(np.nan, np.nan, np.nan)
 
     @cached_property
+    def optimality_gap(self) -> Estimate:
+        return statistics.optimality_gap(self.values)
+
+    @cached_property
     def band(self) -> Band | None:
         return statistics.band(self.curves) if all(self.curves) else None
 
@@ -57,6 +61,7 @@ class Comparison:
     baseline: str | None
     caveats: list[str]
     is_normalized: bool = False
+    has_optimum: bool = False  # it is pooled, on a scale where 1 counts as the best
 
     @property
     def measure(self) -> str:
@@ -139,13 +144,15 @@ def pool(environments: Sequence[Environment], comparisons: Sequence[Comparison])
         caveats.append(f"some environment lacks these groups, so they are not pooled: {'; '.join(missing)}")
     is_normalized = environments[0].ends is not None
     values = [value for sample in samples for stratum in sample.values for value in stratum]
-    if not is_normalized and not all(0 <= value <= 1 for value in values):
+    if not (has_optimum := is_normalized or all(0 <= value <= 1 for value in values)):
         caveats.append(
-            "the pooled IQM is of raw values, so it depends on each environment's scale. Normalize them; the "
-            "probability of improvement needs no scale"
+            "the pooled IQM and profile are of raw values, so they depend on each environment's scale, and "
+            "there is no optimality gap. Normalize them; the probability of improvement needs no scale"
         )
     baseline = next((each.baseline for each in comparisons if each.baseline), None)
-    return Comparison(POOLED, POOLED, comparisons[0].metric, samples, baseline, caveats, is_normalized)
+    return Comparison(
+        POOLED, POOLED, comparisons[0].metric, samples, baseline, caveats, is_normalized, has_optimum
+    )
 
 
 def _pooled(samples: Sequence[Sample], ends: Sequence[tuple[float, float]]) -> Sample:

@@ -27,8 +27,11 @@ PAPER_SCORES = {
 _STEPS, _TIME = "agent_steps", "time/elapsed_seconds"
 _BY_AGENT, _MOST_AGENTS = "episode/scores/", 24
 _SEARCH = ("route/score", "search/rooms_found", "route/length")
+_COVERAGE = ("coverage/states", "coverage/positions")
 _LEARNING = {
     "bonus/raw": "raw bonus",
+    "bonus/std": "its standard deviation",
+    "bonus/max": "its maximum",
     "bonus/scaled": "scaled bonus",
     "loss/predictor": "predictor loss",
     "loss/policy": "policy loss",
@@ -42,6 +45,8 @@ _LEARNING = {
 }
 _LOGARITHMIC = (
     "bonus/raw",
+    "bonus/std",
+    "bonus/max",
     "bonus/scaled",
     "loss/predictor",
     "loss/value_ext",
@@ -77,6 +82,8 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
             axes.set_ylim(0)
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         yield Drawing("search", "What the search found by restoring states. No policy played this.", figure)
+    if fields := {field: Metric(field).label for field in _COVERAGE if has(field)}:
+        yield Drawing("coverage", "How much each run has seen so far.", _panels(groups, fields))
     logged = {field for group in groups for run in group.runs for field in run.metrics}
     if agents := sorted(field for field in logged if field.startswith(_BY_AGENT)):
         fields = {

@@ -37,17 +37,18 @@ _RULES = "".join(f"\\providecommand{{\\{place}rule}}{{\\hline}}" for place in ("
 def as_latex(comparisons: Sequence[Comparison], target: float | None) -> bytes:
     """It takes the rules of booktabs where that is loaded."""
     tables = [summary_cells(comparison, target) for comparison in comparisons]
-    header = max((table[0] for table in tables), key=len)
+    header = list(dict.fromkeys(title for table in tables for title in table[0]))
     lines = [f"{_RULES}%", rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule"]
     lines.append(" & ".join(_numbers(escape(title)) for title in header) + r" \\")
-    for comparison, (_, *rows) in zip(comparisons, tables, strict=True):
+    for comparison, (titles, *rows) in zip(comparisons, tables, strict=True):
         lines += [
             r"\midrule",
             _across(header, rf"\emph{{{escape(f'{comparison.label}: {comparison.measure}')}}}"),
         ]
         for sample, (label, *numbers) in zip(comparison.samples, rows, strict=True):
             name = escape(label) + r"$^\dagger$" * sample.has_few_runs
-            lines.append(" & ".join([name, *map(_numbers, numbers)]) + r" \\")
+            cells = dict(zip(titles[1:], map(_numbers, numbers), strict=True))
+            lines.append(" & ".join([name, *(cells.get(title, "") for title in header[1:])]) + r" \\")
     lines.append(r"\bottomrule")
     for comparison in comparisons:
         groups = (sample.group for sample in comparison.samples)

@@ -18,6 +18,8 @@ _LABELS = {
     "episode/score": "score",
     "route/score": "best route's score, with restores",
     "search/rooms_found": "rooms found, with restores",
+    "coverage/states": "distinct observations",
+    "coverage/positions": "distinct positions",
     "info/is_success": "success rate",
     "evaluation/info/is_success": "success rate in evaluation",
 }

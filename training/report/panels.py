@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from rnd.training.report.comparison import Comparison
 from rnd.training.report.options import ReportOptions
+from rnd.training.report.statistics import POINTS, Band, performance_profile
 from rnd.training.report.style import (
     LINE_INCHES,
     Drawing,
@@ -28,14 +29,15 @@ def draw_panels(comparison: Comparison, options: ReportOptions) -> Iterator[Draw
     if not any(sample.runs for sample in comparison.samples):
         return
     what = f"The IQM of the {comparison.measure}"
-    for name, caption, figure in (
+    figures = [
         ("curve", f"{what}, in its 95% interval.", _curve(comparison, options)),
-        (
-            "interval",
-            "The same at the end, with a dot for each run.",
-            _intervals(comparison, options),
-        ),
-    ):
+        ("interval", "The same at the end, with a dot for each run.", _intervals(comparison, options)),
+    ]
+    if len(comparison.samples[0].values) > 1:
+        figures.append(
+            ("profile", "The performance profile, in its 95% band.", _profile(comparison, options))
+        )
+    for name, caption, figure in figures:
         if options.size and (height := figure.get_figheight()) > options.size[1]:
             warn(f"the {name} of {comparison.env_name} is {height:.1f} inches high, to fit its labels")
         yield Drawing(name, caption, figure, has_exact_size=True)
@@ -54,6 +56,25 @@ def _curve(comparison: Comparison, options: ReportOptions) -> Figure:
     axes.set_ylabel(_words(options.ylabel, comparison.measure, height - _MARGIN_INCHES))
     axes.set_xlim(0)
     count_in_steps(axes)
+    return add_legend(figure, spare_lines=(height - _MARGIN_INCHES - _LEAST_PLOT_INCHES) / LINE_INCHES)
+
+
+def _profile(comparison: Comparison, options: ReportOptions) -> Figure:
+    figure, axes = _panel(comparison, options)
+    (width, height), samples = figure.get_size_inches(), comparison.samples
+    values = np.concatenate([stratum for sample in samples for stratum in sample.values])
+    values = np.append(values, [0, 1] * comparison.has_optimum)
+    thresholds = np.linspace(values.min() - 0.02 * (np.ptp(values) or 1), values.max(), POINTS)
+    for sample, pen in zip(samples, pens(len(samples)), strict=True):
+        fraction, low, high = performance_profile(sample.values, thresholds)
+        draw_band(
+            axes,
+            Band(thresholds, fraction, fraction, low, high),
+            pen,
+            wrapped(sample.group.label, width - 0.6),
+        )
+    axes.set_xlabel(_words(options.ylabel, comparison.measure, width - 0.6))
+    axes.set_ylabel(wrapped("fraction of runs above it", height - _MARGIN_INCHES))
     return add_legend(figure, spare_lines=(height - _MARGIN_INCHES - _LEAST_PLOT_INCHES) / LINE_INCHES)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rnd.training.heat_map import HeatMap
 from rnd.training.runs.identity import differences
 from rnd.training.runs.inputs import route_digest
 from rnd.training.settings import read_config, stored_config, written_config
@@ -42,7 +43,9 @@ class RunRecord:
     metrics: dict[str, np.ndarray]  # a value per line that was kept, NaN where the line has none
     evaluations: dict[str, np.ndarray]  # also under TensorBoard's names, such as evaluation/score
     map: dict[str, np.ndarray] | None
-    registration: dict[str, str] | None  # these two as in its checkpoint
+    heat_map: HeatMap  # these four as in its checkpoint
+    position_keys: list[str]
+    registration: dict[str, str] | None
     origin: dict[str, Any]
     digests: dict[str, str]  # of the route and the parent run that it was given, by their settings
     caveats: list[str]
@@ -128,8 +131,19 @@ def _read_run(folder: Path) -> RunRecord:
     digests = {name: known["digest"] for name, known in saved.get("inputs", {}).items()}
     if route := saved.get("state", {}).get("demonstration"):
         digests["demonstrations"] = route_digest(route)
+    coverage = saved.get("coverage", {})
+    positions = HeatMap.of(coverage.get("heat_map", {})), coverage.get("position_keys") or []
     return RunRecord(
-        folder, config, metrics, evaluations, rooms, saved.get("registration"), origin, digests, caveats
+        folder,
+        config,
+        metrics,
+        evaluations,
+        rooms,
+        *positions,
+        saved.get("registration"),
+        origin,
+        digests,
+        caveats,
     )
 
 

@@ -30,6 +30,8 @@ def summary_row(comparison: Comparison, sample: Sample, target: float | None) ->
         "metric": _metric(comparison),
         "settings": sample.group.settings,
     }
+    if comparison.has_optimum:
+        row |= _finite(("optimality_gap", "gap_low", "gap_high"), sample.optimality_gap)
     if target is None:
         return row
     firsts = list(sample.first_steps.values())
@@ -98,12 +100,18 @@ def summary_cells(comparison: Comparison, target: float | None) -> list[list[str
     has_target = target is not None and any(sample.first_steps for sample in comparison.samples)
     cells = [["Group", "IQM", "95% interval", "Mean", "Runs", "Agent steps"]]
     cells[0] += [f"Reached {target:,g}", "Median steps"] if has_target else []
+    cells[0] += ["Optimality gap", "Its interval"] * comparison.has_optimum
     for sample in comparison.samples:
         row = summary_row(comparison, sample, target)
         cells.append([sample.group.label, number(row["iqm"]), interval(row)])
         cells[-1] += [number(row[name]) for name in ("mean", "runs", "agent_steps")]
         if has_target:
             cells[-1] += [f"{row['reached'] or 0} of {sample.runs}", number(row["steps_to_target"])]
+        if comparison.has_optimum:
+            cells[-1] += [
+                number(row["optimality_gap"]),
+                interval({"low": row["gap_low"], "high": row["gap_high"]}),
+            ]
     return cells
 
 

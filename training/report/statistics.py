@@ -41,6 +41,24 @@ def iqm(strata: Sequence[np.ndarray], resamples: int = _RESAMPLES) -> Estimate:
     return _bootstrap(trimmed_mean, strata, resamples)
 
 
+def optimality_gap(strata: Sequence[np.ndarray]) -> Estimate:
+    """How far the runs fall short of 1, on average over the environments. A run above it counts as 1."""
+
+    def shortfall(*samples: np.ndarray) -> np.ndarray:
+        return 1 - np.mean([np.minimum(sample, 1).mean(axis=-1) for sample in samples], axis=0)
+
+    return _bootstrap(shortfall, strata, _RESAMPLES)
+
+
+def performance_profile(strata: Sequence[np.ndarray], thresholds: np.ndarray) -> Estimate:
+    """The fraction of runs above each of the thresholds, on average over the environments."""
+
+    def fraction(*samples: np.ndarray) -> np.ndarray:
+        return np.mean([sample.mean(axis=-1) for sample in samples], axis=0)
+
+    return _bootstrap(fraction, [1.0 * (each > thresholds[:, None]) for each in strata], _BAND_RESAMPLES)
+
+
 def improvement(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Estimate:
     """P(a run of ours is above one of theirs), with ties as half, averaged over the environments."""
 

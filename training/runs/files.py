@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnd.environments.contract import EnvSpec
+from rnd.training.collect.log import EpisodeLog
+from rnd.training.coverage import Coverage
 from rnd.training.positions import PositionMap
 from rnd.training.runs.identity import library_versions
 from rnd.training.runs.progress import Progress
@@ -50,8 +52,16 @@ class RunFiles:
         self._best = self._read_best()
         start = saved or {"logs": {}, "progress": dataclasses.asdict(Progress())}
         self.logs = Logs(folder, start["logs"], start["progress"])
-        self.map = PositionMap(spec.map_shape, saved and saved["map"]) if spec.map_shape else None
+        self._map = PositionMap(spec.map_shape, saved and saved["map"]) if spec.map_shape else None
+        self._coverage = Coverage(spec.position_keys, saved["coverage"] if saved else None)
         self._write_map()
+
+    def count(self, log: EpisodeLog, agent_steps: int) -> dict[str, int]:
+        """Add what an update has seen, which began after `agent_steps`. Returns the metrics of coverage."""
+        metrics = self._coverage.add(log.states, log.positions, agent_steps)
+        if self._map:
+            metrics["coverage/positions"] = self._map.add(log.visits, agent_steps)
+        return metrics
 
     def checkpoint(self, progress: Progress, state: dict[str, Any]) -> Checkpoint:
         """The run as it is now. Nothing is written but the logs."""
@@ -66,7 +76,8 @@ class RunFiles:
             "envs_per_process": self._envs_per_process,
             "progress": dataclasses.asdict(progress),
             "logs": self.logs.sync(),
-            "map": self.map and self.map.state_dict(),
+            "map": self._map and self._map.state_dict(),
+            "coverage": self._coverage.state_dict(),
             "state": state,
         }
 
@@ -91,8 +102,8 @@ class RunFiles:
         self._best = merit
 
     def _write_map(self) -> None:
-        if self.map:
-            write_atomically(self._folder / MAP, self.map.encode())
+        if self._map:
+            write_atomically(self._folder / MAP, self._map.encode())
 
     def _read_best(self) -> _Merit | None:
         if not (path := self._checkpoints.best).exists():

@@ -21,6 +21,7 @@ from rnd.training.runs.progress import Progress
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.schema import Config
 from rnd.util.console import say
+from rnd.util.jsonl import Line
 from rnd.util.machine import release_freed_memory
 from rnd.util.placement import Placement
 from rnd.util.ranks import Ranks
@@ -41,9 +42,10 @@ class Run:
         folder: Path,
         stop: StopFlag,
         ranks: Ranks,
+        on_update: Callable[[Line], object],
     ) -> None:
         self.config, self.spec, self.placement, self.folder = config, spec, placement, folder
-        self.stop, self.ranks = stop, ranks
+        self.stop, self.ranks, self._on_update = stop, ranks, on_update
         with ranks.together():
             saved = load_newest(folder) if ranks.leads else None
             self._files = RunFiles(config, spec, placement, folder, saved) if ranks.leads else None
@@ -112,8 +114,6 @@ class Run:
         self.status = status or progress.status()
         if self._files is None:
             return
-        if self._files.map:
-            self._files.map.add(log.visits, before)
         counts = {
             "update": progress.update,
             "agent_steps": progress.agent_steps,
@@ -125,9 +125,9 @@ class Run:
             "time/steps_per_second": steps / seconds,
         }
         self._saving_seconds = 0.0
-        self._files.logs.write(
-            counts | progress.episode_metrics() | metrics | log.mean_measures() | times, episodes
-        )
+        seen = progress.episode_metrics() | self._files.count(log, before)
+        self._files.logs.write(line := counts | seen | metrics | log.mean_measures() | times, episodes)
+        self._on_update(line)
         self._display.advance(steps, self.status)
 
     def freeze(self, state: GetState, replay_file: Path | None = None) -> Checkpoint | None:

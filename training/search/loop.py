@@ -17,6 +17,7 @@ from rnd.environments.backends.pool import split_evenly
 from rnd.environments.contract import EnvSettings, EnvSpec
 from rnd.environments.probe import Probe, ask_probe, start_probes
 from rnd.training.collect.log import EpisodeLog
+from rnd.training.coverage import hash_rows
 from rnd.training.positions import Tally, tally_positions
 from rnd.training.ram import TORCH_PROCESS_BYTES
 from rnd.training.runs.algorithm import Algorithm
@@ -97,6 +98,8 @@ def _play_round(
     waited = time.perf_counter() - launched
     metrics = search.absorb(chosen, rollouts, run.steps_after(update))
     log = EpisodeLog([], _tally(rollouts, run.spec) if run.spec.map_shape else [], {})
+    if seen := [state.frame for rollout in rollouts for state in (*rollout.states, *rollout.near_death)]:
+        log = log._replace(states=hash_rows(np.stack([frame[name] for frame in seen]) for name in seen[0]))
     seconds = {
         "time/environments_seconds": waited,
         "time/learning_seconds": time.perf_counter() - began - waited,

@@ -7,7 +7,7 @@ does depends on its start alone.
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class ParticleRollout:
     deaths: int = 0
     deaths_at_start: int = 0  # those that took it all the way back
     # For the logs: the position after each step, and the image after some of them, by their index.
-    positions: list[tuple[int, ...]] = field(default_factory=list)
+    positions: list[tuple[Any, ...]] = field(default_factory=list)
     pictures: dict[int, np.ndarray] = field(default_factory=dict)
 
 

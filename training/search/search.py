@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rnd.bonus import RNDBonus
+from rnd.bonus.intrinsic import describe_bonuses
 from rnd.environments.contract import EnvSpec
 from rnd.environments.frames import Frame
 from rnd.training.extensions import build_bonus
@@ -72,7 +73,7 @@ class Search:
         selected, bonuses = self._pick(np.arange(len(returns)), weights, count - len(revisited), rng)
         for level in revisited:
             selected += self._pick(np.flatnonzero(returns == level), weights, 1, rng)[0]
-        return selected, {"bonus/raw": float(bonuses.mean())} if self.bonus else {}
+        return selected, describe_bonuses(torch.from_numpy(bonuses)) if self.bonus else {}
 
     def _pick(
         self, rows: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator

@@ -24,7 +24,7 @@ from rnd.spec import check_option
 from rnd.training.extensions import blaming, make_bonus, public_spec
 from rnd.training.wrapper.online_bonus import OnlineBonus, seeded
 from rnd.util.config.schema import Config
-from rnd.util.errors import BadInput, RunFailed
+from rnd.util.errors import as_value_error
 from rnd.util.files import write_atomically
 from rnd.util.seeds import derive_seed
 
@@ -75,7 +75,7 @@ class BonusWrapper:
         self._batched = [vector.utils.batch_space(space, envs) for space in (observations, actions)]
         check_option("bonus_size", bonus_size, 4, 4096)
         config = Config(frame_stack=1, bonus_size=bonus_size)
-        with _as_value_error():
+        with as_value_error():
             spaces: Any = SimpleNamespace(observation_space=observations, action_space=actions)
             self._codec = Codec(spaces, config.section(EnvSettings))
             with (
@@ -105,7 +105,7 @@ class BonusWrapper:
             self._online.load_state_dict(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with _as_value_error():
+        with as_value_error():
             write_atomically(Path(path).expanduser(), partial(torch.save, self.state_dict()))
 
     def load(self, path: str | os.PathLike[str]) -> Self:
@@ -172,7 +172,7 @@ class BonusWrapper:
 
     def _read(self, observations: Any) -> list[dict[str, np.ndarray]]:
         """As copies, since a vector environment may write into the same arrays again."""
-        with _as_value_error():
+        with as_value_error():
             return [copy_frame(self._codec.frame(observation)) for observation in observations]
 
 
@@ -212,11 +212,3 @@ def _blaming_the_state(name: str) -> Iterator[None]:
         raise ValueError(
             f"{name} is not from a BonusWrapper with this bonus, options and spaces: {cause:.300}"
         ) from error
-
-
-@contextmanager
-def _as_value_error() -> Iterator[None]:
-    try:
-        yield
-    except (BadInput, RunFailed) as error:
-        raise ValueError(str(error)) from None

@@ -117,6 +117,14 @@ def _wrappers(value: Any) -> list[str | dict[str, Any]]:
     return wrappers
 
 
+def _info_keys(value: Any) -> list[str]:
+    value = _parse(value) if isinstance(value, str) else value
+    keys = value.split(",") if isinstance(value, str) else [] if value is None else value
+    if not isinstance(keys, list | tuple) or keys[2:] or not all(isinstance(key, str) for key in keys):
+        raise ValueError("expected one or two keys of info, like [x, y]")
+    return [key.strip() for key in keys]
+
+
 def _parse(text: str) -> Any:
     _check_size(text)
     with suppress(ValueError, RecursionError):
@@ -136,3 +144,4 @@ def _check_size(text: str) -> None:
 
 Options = Annotated[dict[str, Any], BeforeValidator(_options)]
 Wrappers = Annotated[list[str | dict[str, Any]], BeforeValidator(_wrappers)]
+InfoKeys = Annotated[list[str], BeforeValidator(_info_keys)]

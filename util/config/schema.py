@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rnd.util.config.learning import EVERY, LEARNERS, LOCKSTEP, Q_LEARNERS, LearningSettings, key
+from rnd.util.config.options import InfoKeys
 from rnd.util.config.values import (
     AutoInt,
     Bool,
@@ -89,6 +90,9 @@ class Config(LearningSettings):
         SAVING, 3, "How many of the newest checkpoints to keep.", EVERY, ge=2, le=10**6
     )
 
+    position_keys: InfoKeys = key(
+        EVALUATION, [], "One or two keys of info, such as '[x, y]', for coverage/positions and a heat map."
+    )
     eval_every_steps: OptionalInt = key(
         EVALUATION, None, "Agent steps between evaluations in a process beside the training.", ge=1, le=10**15
     )

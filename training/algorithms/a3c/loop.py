@@ -108,6 +108,8 @@ def _update(run: Run, workers: Workers, shared: SharedParameters, merged: TrainS
 def _summarize(name: str, values: list[float], workers: int) -> float:
     if name.startswith("time/"):
         return sum(values) / workers
+    if name == "bonus/max":
+        return max(values)
     return median(values) if name.startswith("value/") else fmean(values)  # a short rollout's has no bound
 
 

@@ -18,6 +18,7 @@ from rnd.training.algorithms.runner_group import RunnerProcess
 from rnd.training.collect.actor import Actor, LocalActor
 from rnd.training.collect.buffers import SharedModel, as_rollout
 from rnd.training.collect.log import EpisodeLog
+from rnd.training.heat_map import positions_of
 from rnd.training.learner import checked_metrics, warm_up_normalizers
 from rnd.training.networks import PolicyKind, agent_settings, build_executor, build_policy, initial_networks
 from rnd.util.checkpoints import copy_to_host
@@ -119,18 +120,22 @@ class HogwildWorker(RunnerProcess):
         ):
             self._optimizer.pull()
             self._actor.load(flatten(weights_of(self._agent.policy)))
-            _, (episodes, visits, seconds) = self.collect(counted)
+            _, log = self.collect(counted)
 
             began = time.perf_counter()
             learned = self._agent.update(self._rollout, schedule, generator)
             learned = checked_metrics(learned, self._rollout.rewards.numpy(), self._config, update)
-            seconds["learning"] = time.perf_counter() - began
+            seconds = log.seconds | {"learning": time.perf_counter() - began}
             metrics.append(learned | {f"time/{phase}_seconds": value for phase, value in seconds.items()})
 
             self._shared.count_steps(self._index, self._config.rollout_steps)
             now = self._shared.agent_steps - steps.start
-            episodes = [episode | {"agent_steps": now} for episode in episodes]
-            logs.append(EpisodeLog(episodes, [tally._replace(first_step=now) for tally in visits], {}))
+            episodes = [episode | {"agent_steps": now} for episode in log.episodes]
+            visits = [tally._replace(first_step=now) for tally in log.visits]
+            if self._spec.position_keys:
+                self._slots[0]["intrinsic"][:] = self._agent.intrinsic.latest
+                log = log._replace(positions=positions_of(self._slots[0]))
+            logs.append(log._replace(episodes=episodes, visits=visits, seconds={}))
         return metrics, EpisodeLog.join(logs)
 
 

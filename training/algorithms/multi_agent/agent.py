@@ -69,7 +69,7 @@ class IndependentAgents:
                     values[metric].append(value)
             else:
                 agent.state.renew_copies()  # for A2C's delayed gradient: these weights play the next rollout
-        means = {metric: fmean(each) for metric, each in values.items()}
+        means = {metric: (max if metric == "bonus/max" else fmean)(each) for metric, each in values.items()}
         return means | own if len(self._agents) > 1 else means
 
     def state_dict(self, replay_file: Path | None) -> dict[str, Any]:

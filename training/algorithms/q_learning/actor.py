@@ -41,9 +41,8 @@ def layout(config: Config, spec: EnvSpec, hidden_state_size: int, envs: int) -> 
         "previous": ((config.rollout_steps + 1, envs, 2), "float32"),  # the action and reward before a state
         "taken": ((*steps, 2), "float32"),  # the values of the actions taken
         "non_greedy": (steps, "bool"),
-        # Written by the learner: TD errors for the first priorities, and the raw intrinsic rewards.
+        # Written by the learner: TD errors for the first priorities.
         "errors": (steps, "float32"),
-        "intrinsic": (steps, "float32"),
     }
 
 

@@ -1,0 +1,161 @@
+"""`rnd doctor RUN`: what a run's metrics say is wrong with it, the evidence, and the setting to try.
+
+Most signs also show in a run that has solved its task, so those count only while the score has not risen.
+docs/diagnosing.md has each threshold.
+"""
+
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rnd.training.report.records import RunRecord, read_runs
+
+FEWEST_UPDATES = 20
+_DEAD_SHARE, _DROWNING_RATIO, _COLLAPSED_SHARE = 0.1, 10, 0.05
+_LEAST_EXPLAINED, _LEAST_GROWTH, _WAITING_SHARE = 0.05, 0.01, 0.9
+
+
+class Finding(NamedTuple):
+    name: str
+    evidence: str
+    remedy: str
+
+
+def describe_runs(paths: Sequence[Path]) -> str:
+    return "\n\n".join(map(_describe, read_runs(paths)))
+
+
+def _describe(run: RunRecord) -> str:
+    title = f"{run.folder}, after {run.agent_steps:,} steps:"
+    if (run.last("update") or 0) < FEWEST_UPDATES:
+        return f"{title} too early to tell, with fewer than {FEWEST_UPDATES} updates"
+    lines = [
+        textwrap.fill(text, 100, initial_indent=indent, subsequent_indent="    ", break_on_hyphens=False)
+        for name, evidence, remedy in diagnose(run)
+        for text, indent in ((f"{name}: {evidence}.", "  "), (f"Try {remedy}.", "    "))
+    ]
+    return "\n".join([title, *lines]) if lines else f"{title} nothing looks wrong"
+
+
+def diagnose(run: RunRecord) -> list[Finding]:
+    config = run.config
+    seeks_rewards = run.is_search or config.ext_coeff > 0
+    checks = [_drowning, _no_reward] * seeks_rewards
+    if not (seeks_rewards and _has_improved(run)):
+        checks += [_dead_bonus, _collapsed_entropy, _useless_values, _stalled_coverage]
+    return [finding for check in (*checks, _waiting) for finding in check(run)]
+
+
+def _series(run: RunRecord, name: str) -> np.ndarray:
+    values = run.metrics.get(name, np.zeros(0))
+    return values[~np.isnan(values)]
+
+
+def _quarter(run: RunRecord, name: str, which: int = -1) -> float:
+    """The median in a quarter of the run, by default the last. NaN, which fails every comparison, if none."""
+    values = _series(run, name)
+    return float(np.median(np.array_split(values, 4)[which])) if len(values) >= 4 else math.nan
+
+
+def _has_improved(run: RunRecord) -> bool:
+    """By a tenth since the start, and it has kept half of the most that it gained."""
+    if not len(scores := _series(run, "route/score" if run.is_search else "episode/score")):
+        return False
+    if run.is_search:
+        return True
+    first, last = (
+        min(scores[0], np.median(scores[: 1 + len(scores) // 10])),
+        np.median(scores[-1 - len(scores) // 10 :]),
+    )
+    return bool(last - first > max(0.1 * abs(first), 0.5 * (scores[len(scores) // 10 :].max() - first)))
+
+
+def _no_reward(run: RunRecord) -> Iterator[Finding]:
+    scores = _series(run, "route/score" if run.is_search else "episode/score")
+    remedy = "more steps, " + ("--bonus rnd" if run.config.bonus == "none" else "--bonus noveld")
+    if run.is_search and not len(scores):
+        yield Finding("No reward was ever seen", "the search has no route", "more steps")
+    elif not len(scores):
+        yield Finding("No episode has ended", "so there is no score", "a lower --max-steps-per-episode")
+    elif scores.min() == scores.max() <= 0:
+        evidence = f"all {run.last('episode/count'):,.0f} episodes scored {scores[0]:g}"
+        yield Finding("No reward was ever seen", evidence, f"{remedy}, or `rnd search` and --demonstrations")
+
+
+def _dead_bonus(run: RunRecord) -> Iterator[Finding]:
+    if not _quarter(run, "int_coeff") > 0:
+        return
+    scaled, late = _series(run, "bonus/scaled"), _quarter(run, "bonus/scaled")
+    if _quarter(run, "bonus/std") <= 1e-6 * abs(_quarter(run, "bonus/raw")):
+        evidence = f"it pays {_quarter(run, 'bonus/raw'):.3g} at every step"
+        yield Finding("The bonus has died", evidence, "another --bonus, and check that observations differ")
+    elif len(scaled) and 0 <= late < _DEAD_SHARE * scaled.max() and run.config.bonus_scale_memory > 0.9:
+        evidence = (
+            f"bonus/scaled has fallen from {scaled.max():.3g} to {late:.3g}, as early errors set its scale"
+        )
+        yield Finding("The bonus has died", evidence, "--bonus-scale-memory 0.5")
+
+
+def _drowning(run: RunRecord) -> Iterator[Finding]:
+    """A value loss is half the mean square of its stream's advantages or TD errors."""
+    scores = _series(run, "episode/score")
+    intrinsic = _quarter(run, "int_coeff") * math.sqrt(_quarter(run, "loss/value_int"))
+    extrinsic = run.config.ext_coeff * math.sqrt(_quarter(run, "loss/value_ext"))
+    if len(scores) and np.ptp(scores[-len(scores) // 4 :]) and intrinsic > _DROWNING_RATIO * extrinsic > 0:
+        evidence = f"rewards are found, but its advantages are {intrinsic / extrinsic:,.0f} times theirs"
+        yield Finding(
+            "The bonus drowns the reward", evidence, "a lower --int-coeff, or --int-coeff-fade 0.75"
+        )
+
+
+def _collapsed_entropy(run: RunRecord) -> Iterator[Finding]:
+    entropies, late = _series(run, "policy/entropy"), _quarter(run, "policy/entropy")
+    if len(entropies) and late < _COLLAPSED_SHARE * max(entropies.max(), math.log(2)):
+        evidence = f"policy/entropy is {late:.2g} nats, and the score has not risen"
+        yield Finding(
+            "The entropy has collapsed", evidence, "a higher --ppo-entropy-coeff or a lower --learning-rate"
+        )
+
+
+def _useless_values(run: RunRecord) -> Iterator[Finding]:
+    """Before there are rewards, the extrinsic one has nothing to explain."""
+    scores = _series(run, "episode/score")
+    has_rewards = run.config.ext_coeff > 0 and len(scores) and np.ptp(scores[len(scores) // 2 :]) > 0
+    name = f"value/explained_variance_{'ext' if has_rewards else 'int'}"
+    if (has_rewards or _quarter(run, "int_coeff") > 0) and (late := _quarter(run, name)) < _LEAST_EXPLAINED:
+        remedy = "another --learning-rate, --scale-rewards, or --recurrent if observations hide the state"
+        yield Finding(
+            "The value function explains nothing", f"{name} is {late:.2g}, where 1 is perfect", remedy
+        )
+
+
+def _stalled_coverage(run: RunRecord) -> Iterator[Finding]:
+    name = "coverage/positions" if "coverage/positions" in run.metrics else "coverage/states"
+    if len(counts := _series(run, name)) and counts[-1] <= (1 + _LEAST_GROWTH) * (
+        half := counts[len(counts) // 2]
+    ):
+        evidence = f"{name} went from {half:,.0f} to {counts[-1]:,.0f} in the second half of the run"
+        remedy = "--bonus rnd" if run.config.bonus == "none" else "--bonus noveld, or a higher --int-coeff"
+        yield Finding("Coverage has stalled", evidence, f"{remedy}, unless that is all there is")
+
+
+def _waiting(run: RunRecord) -> Iterator[Finding]:
+    """A3C and the search log no time/waiting_seconds."""
+    playing, acting, waiting = (
+        _quarter(run, f"time/{name}_seconds") for name in ("environments", "inference", "waiting")
+    )
+    total, has_replay = playing + acting + waiting, run.config.uses("replay_size")
+    if playing > _WAITING_SHARE * total:
+        evidence = f"the environments take {playing / total:.0%} of the time"
+        yield Finding(
+            "The learner mostly waits", evidence, "more cores and --env-processes, or a faster environment"
+        )
+    elif (
+        waiting > _WAITING_SHARE * total and not has_replay
+    ):  # there, gradient steps are meant to take the time
+        remedy = "a larger --batch-size, fewer --ppo-passes, more --threads, or a GPU"
+        yield Finding("The workers mostly wait", f"learning takes {waiting / total:.0%} of the time", remedy)
