@@ -13,17 +13,19 @@ import psutil
 
 from benchmarks import harness
 
-_ENVS, _STEPS, _BATCH_SIZE, _PASSES, _UPDATES = 1024, 32, 4096, 4, 12
-_PLAIN = harness.CPU | {"bonus": "none", "num_init_steps": 0, "rollout_steps": _STEPS, "ppo_passes": _PASSES}
-_PLAIN |= {"num_workers": _ENVS, "batch_size": _BATCH_SIZE, "num_epochs": _UPDATES, "policy_lag": 0}
-_CART_POLE = _PLAIN | {"preset": "vector", "env_name": "CartPole-v1"}
+_ENVS, _STEPS, _BATCH_SIZE, _UPDATES = 1024, 32, 4096, 16
+_PLAIN = harness.CPU | {"bonus": "none", "num_init_steps": 0, "rollout_steps": _STEPS, "threads": 2}
+_PLAIN |= {"num_workers": _ENVS, "batch_size": _BATCH_SIZE, "num_epochs": _UPDATES}
+# As many weights as Stable-Baselines3's two networks of 64 x 64 have.
+_CART_POLE = _PLAIN | {"preset": "vector", "env_name": "CartPole-v1", "hidden_size": 32}
 _DOOR_KEY = {"env_name": "minigrid:MiniGrid-DoorKey-8x8-v0"}
-_GRID = _PLAIN | _DOOR_KEY | {"preset": "minigrid", "num_workers": 256}
+_GRID = _PLAIN | _DOOR_KEY | {"preset": "minigrid", "num_workers": 256, "num_epochs": 8}
 _RUNS = {
     "CartPole, workers": _CART_POLE,
     "CartPole, vector": _CART_POLE | {"env_backend": "vector"},
     "CartPole, vector, 10,240": _CART_POLE
     | {"env_backend": "vector", "num_workers": 10_240, "num_epochs": 4},
+    "CartPole, vector, 1 pass": _CART_POLE | {"env_backend": "vector", "ppo_passes": 1},
     "MiniGrid, workers": _GRID,
     "MiniGrid, envpool": _GRID | {"env_backend": "envpool"},
 }
@@ -43,13 +45,13 @@ def _ours(folder: Path, settings: harness.Settings) -> str:
     return f"{harness.steady_rate(lines):,.0f} | {', '.join(shares)} | {max(peaks) / 1e9:.2f} GB"
 
 
-def _stable_baselines() -> float:
-    """With its usual DummyVecEnv, as it takes no VectorEnv, and with its two networks of 64 x 64."""
+def _stable_baselines(passes: int) -> float:
+    """With its usual DummyVecEnv, as it takes no VectorEnv."""
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv
 
     envs = DummyVecEnv([lambda: gymnasium.make("CartPole-v1")] * _ENVS)
-    model = PPO("MlpPolicy", envs, n_steps=_STEPS, batch_size=_BATCH_SIZE, n_epochs=_PASSES, device="cpu")
+    model = PPO("MlpPolicy", envs, n_steps=_STEPS, batch_size=_BATCH_SIZE, n_epochs=passes, device="cpu")
     model.learn(_ENVS * _STEPS)
     began, steps = time.perf_counter(), _ENVS * _STEPS * (_UPDATES - 1)
     model.learn(steps, reset_num_timesteps=False)
@@ -61,7 +63,8 @@ def measure_speed(work: Path) -> None:
     print("| | Steps/s | s per update: environments, acting, learning | Peak PSS |\n" + "|---" * 4 + "|")
     for number, (name, settings) in enumerate(_RUNS.items()):
         print(f"| {name} | {_ours(work / str(number), settings)} |", flush=True)
-    print(f"| CartPole, Stable-Baselines3 | {_stable_baselines():,.0f} | | |")
+    for name, passes in (("", 4), (", 1 pass", 1)):
+        print(f"| CartPole, Stable-Baselines3{name} | {_stable_baselines(passes):,.0f} | | |")
 
 
 def solve_door_key(work: Path) -> None:

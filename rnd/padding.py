@@ -49,7 +49,8 @@ class TrailingPadding(Padding):
         return block[self._played[: len(block)].to(block.device)].unsqueeze(0)
 
     def drop_at(self, samples: Tensor, block: Tensor) -> Tensor:
-        return block[self._played.flatten().to(samples.device)[samples]].unsqueeze(0)
+        played = self._played.flatten().to(samples.device)[samples]
+        return block if len(samples) == 1 and played.all() else block[played].unsqueeze(0)
 
     def count(self, samples: Tensor) -> int:
         return self.drop_at(samples, samples).numel()
