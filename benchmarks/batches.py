@@ -14,7 +14,7 @@ import psutil
 from benchmarks import harness
 
 _ENVS, _STEPS, _BATCH_SIZE, _UPDATES = 1024, 32, 4096, 16
-_PLAIN = harness.CPU | {"bonus": "none", "num_init_steps": 0, "rollout_steps": _STEPS, "threads": 2}
+_PLAIN = harness.CPU | {"bonus": "none", "num_init_steps": 0, "rollout_steps": _STEPS}
 _PLAIN |= {"num_workers": _ENVS, "batch_size": _BATCH_SIZE, "num_epochs": _UPDATES}
 # As many weights as Stable-Baselines3's two networks of 64 x 64 have.
 _CART_POLE = _PLAIN | {"preset": "vector", "env_name": "CartPole-v1", "hidden_size": 32}

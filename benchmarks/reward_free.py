@@ -9,7 +9,7 @@ from benchmarks import harness
 
 _SEEDS = range(5)
 _MAZE = {"preset": "continuous", "config": harness.ROOT / "examples" / "point_maze.yaml", "in_process": True}
-_REWARD_FREE = {"ext_coeff": 0, "int_coeff_fade": None, "total_steps": 300_000}
+_REWARD_FREE = {"ext_coeff": 0, "total_steps": 300_000}
 _FINE_TUNING = {"total_steps": 200_000}
 
 

@@ -14,7 +14,6 @@ from rnd.util.machine import available_cores
 from rnd.util.ranks import Rank
 
 _MOST_THREADS = 16  # networks of this size gain nothing from more
-_SHARED_BATCH_SIZE = 2048  # without images, a smaller minibatch is not worth a second thread
 _HOST_THREADS = 2  # of a learner on an accelerator, which leaves the host little but copying
 
 
@@ -66,8 +65,7 @@ def place(
     # At lag 1 the learner shares the cores with collection, and a descheduled thread stalls its team.
     # Beside DQN's gradient steps, though, collection is too brief to deserve a core.
     collecting = 0 if replays and not many_actors else config.policy_lag
-    is_heavy = sees_images or (batched and config.batch_size >= _SHARED_BATCH_SIZE)
-    spare_cores = min(_MOST_THREADS, max(1, cores - collecting)) if is_heavy else 1
+    spare_cores = min(_MOST_THREADS, max(1, cores - collecting)) if sees_images else 1
     threads = config.threads or (spare_cores if learner == "cpu" else min(spare_cores, _HOST_THREADS))
     # The actor works beside the workers, and its idle threads spin for a while after each inference.
     has_cores = actor == "cpu" and len(envs) >= 64 and not (config.policy_lag and learner == "cpu")

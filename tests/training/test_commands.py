@@ -77,7 +77,6 @@ def rnd_train(monkeypatch, capsys):
         (["--algorithm", "dqn", "--non-greedy-share", "0.1"], "needs Exploration td or variance"),
         (["--algorithm", "r2d2", "--replay-size", "100"], "must be at least 21,056"),
         (["--algorithm", "r2d2", "--sequence-steps", "20"], "some steps would never be learned from"),
-        (["--bonus", "none", "--ext-coeff", "0"], "nothing to learn from"),
     ],
 )
 def test_bad_input_gets_status_2_and_one_message_and_leaves_nothing(rnd_train, arguments, message):

@@ -105,3 +105,9 @@ def test_keys_that_give_no_position_are_refused(keys, words):
 def test_the_spread_of_the_bonus():
     figures = describe_bonuses(torch.tensor([[1.0, 1.0], [1.0, 9.0]]))
     assert figures == pytest.approx({"bonus/raw": 3, "bonus/std": 12**0.5, "bonus/max": 9})
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_run_without_any_reward_is_a_control(algorithm, capsys):
+    assert lines(train(under(algorithm, LADDER), ext_coeff=0, bonus="none"))[-1]["coverage/positions"] > 5
+    assert "can only be a control" in capsys.readouterr().out
