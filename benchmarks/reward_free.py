@@ -27,8 +27,18 @@ def main() -> None:
         for start, parent in (("pre-trained", work / "reward-free" / f"rnd-{seed}"), ("new", None))
     }
     harness.sweep(tuned)
-    for phase, metric in (("reward-free", "coverage/positions"), ("fine-tuned", "episode/score")):
-        print(harness.rnd("report", work / phase, "--out", work / f"{phase}-report", "--metric", metric))
+    by_coverage = [
+        "--metric",
+        "coverage/positions",
+        "--label",
+        "Bonus=none",
+        "no bonus",
+        "--label",
+        "Bonus=rnd",
+        "RND",
+    ]
+    for phase, flags in (("reward-free", by_coverage), ("fine-tuned", [])):
+        print(harness.rnd("report", work / phase, "--out", work / f"{phase}-report", *flags))
     for folder in (*explorers, *tuned):
         last = harness.read(folder)[-1]
         print(f"{folder.name}: {last['coverage/positions']} positions, score {last['episode/score']:.2f}")

@@ -4,6 +4,7 @@ import functools
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from operator import getitem
 from typing import Any
 
@@ -46,6 +47,21 @@ def random_action(spec: EnvSpec, frame: Frame, rng: np.random.Generator) -> Choi
     parts = np.split(mask, np.cumsum(spec.components[:-1], dtype=int))
     indices = tuple(int(rng.choice(np.flatnonzero(part))) for part in parts)
     return indices if spec.components else indices[0]
+
+
+def checked_choice(writer: "DiscreteActions | BoxActions", action: Any) -> Choice:
+    """The choice of an action that a user has recorded."""
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        choice = writer.choice_of(action)
+        given, back = (
+            [value for _, value in _values(writer.space, each)] for each in (action, writer(choice))
+        )
+        if writer(choice) in writer.space and all(
+            ours.size == theirs.size and np.allclose(ours, theirs, 0, 1e-4 * writer.continuous)
+            for ours, theirs in zip(back, given, strict=True)
+        ):
+            return choice
+    raise BadInput(f"the action {action!r:.60} is not in {writer.space}")
 
 
 def batch_of(space: spaces.Space, actions: Sequence[Any], like: Any = None) -> Any:

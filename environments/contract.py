@@ -8,7 +8,6 @@ import numpy as np
 
 from rnd.environments.frames import Frame, Shapes
 from rnd.environments.snapshot import Snapshot
-from rnd.util.errors import BadInput
 
 Choice = int | Sequence[int] | Sequence[float]  # an action as the policy has it: see EnvSpec
 PARALLEL_ENV = "parallel_env"  # the function of a module that makes a PettingZoo environment
@@ -68,13 +67,6 @@ class EnvSpec:
     share_policy: bool = False
     batched: bool = False  # it comes as a VectorEnv, which has no snapshots
     spends_steps_on_resets: bool = False  # and cannot reset one environment but by stepping all
-
-    def require_snapshots(self) -> None:
-        if self.batched:
-            raise BadInput(
-                "a batch of environments has no snapshots to restore. Name a single environment, with "
-                "EnvBackend workers"
-            )
 
     @property
     def signature(self) -> dict[str, Any]:

@@ -33,12 +33,12 @@ class GymEnv:
         self.env = env = make_gymnasium(settings, "rgb_array" if renders else None, self._task_rewards)
         self._frame: Frame = {}
         try:
-            self._codec = Codec(env, settings)
+            self.codec = Codec(env, settings)
         except BadInput:
             env.close()
             raise
         self.spec = dataclasses.replace(
-            self._codec.spec,
+            self.codec.spec,
             renders="rgb_array" in env.metadata.get("render_modes", ()),
             registration=describe_registration(env),
             position_keys=tuple(settings.position_keys),
@@ -55,14 +55,14 @@ class GymEnv:
             raise
         if not (isinstance(result, tuple) and len(result) == 2):
             raise BadInput(_RESET_API)
-        self._frame = self._codec.frame(*result)
+        self._frame = self.codec.frame(*result)
         return self._frame
 
     def step(self, action: Choice) -> Step:
         if paid := self._task_rewards:
             paid.clear()
         try:
-            result = self.env.step(self._codec.action(action))
+            result = self.env.step(self.codec.action(action))
         except ValueError as error:
             if "(expected 5, got 4)" in str(error):  # Gymnasium's TimeLimit unpacks the result before us
                 raise BadInput(_STEP_API) from error
@@ -73,7 +73,7 @@ class GymEnv:
         if terminated is not False or truncated is not False:
             terminated = terminated is not None and bool(one_number(terminated, "terminated"))
             truncated = truncated is not None and bool(one_number(truncated, "truncated"))
-        self._frame = self._codec.frame(observation, info, terminated or truncated)
+        self._frame = self.codec.frame(observation, info, terminated or truncated)
         info = info if isinstance(info, dict) else {}
         own = None if paid is None else _total(paid)
         keys = self.spec.position_keys
@@ -83,10 +83,10 @@ class GymEnv:
         )
 
     def allows(self, action: Choice) -> bool:
-        return self._codec.allows(self._frame, action)
+        return self.codec.allows(self._frame, action)
 
     def any_choice(self) -> Choice:
-        return self._codec.any_choice(self._frame)
+        return self.codec.any_choice(self._frame)
 
     def own_generators(self) -> generators.OwnGenerators:
         return generators.OwnGenerators.of(self.env)

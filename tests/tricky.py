@@ -1,5 +1,7 @@
 """Environments that could be misread in silence, as `tests.tricky:Cued`."""
 
+import time
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -107,3 +109,9 @@ class Shows(gymnasium.Env):
     def step(self, action):
         seen, info = self.reset()
         return seen, 0.0, False, False, info
+
+
+class Slow(Steps):
+    def step(self, action):
+        time.sleep(0.02)
+        return super().step(action)

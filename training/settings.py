@@ -59,7 +59,7 @@ class Request:
         config = Config(**{name: value for name, value in config if config.uses(name)})
         if not config.ext_coeff and not (config.int_coeff and config.bonus != "none"):
             note("ExtCoeff is 0 and the bonus is off, so this run learns nothing, and can only be a control")
-        if not config.ext_coeff and config.int_coeff_fade and config.bonus != "none":
+        if not config.ext_coeff and config.int_coeff_fade:
             note("IntCoeffFade is left out: with ExtCoeff 0, the bonus is all that there is to learn from")
             config = config.replace(int_coeff_fade=None)
         if not config.ext_coeff and config.self_imitation:

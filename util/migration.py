@@ -109,7 +109,7 @@ def _migrate_episode(saved: State | None) -> State:
             )
             for point in restarting["trail"]
         ]
-        starts |= restarting | {"trail": trail, "owed": None}
+        starts |= restarting | {"trail": trail, "owed": None, "route": 0}
     return {"snapshot": _migrate_snapshot(old), "episode": episode, "starts": starts}
 
 

@@ -23,15 +23,16 @@ EXPERT_WEIGHT, EXPERT_SAMPLES = 0.2, 64
 
 
 class Trajectory(NamedTuple):
-    """An expert's episode from its reset, on the host."""
+    """An expert's episodes from their resets, one after the other, on the host."""
 
     frames: dict[str, Tensor]  # each part [T, *shape], before each action
     actions: Tensor  # [T, *action shape]
+    ages: Tensor  # [T]: steps since the episode began
     stack: int
 
     def stacks(self, steps: Tensor) -> dict[str, Tensor]:
-        """Each part [B, stack, *shape], at `steps`, [B]. The first ones repeat the first frame."""
-        rows = (steps.unsqueeze(1) + torch.arange(1 - self.stack, 1)).clamp(min=0)
+        """Each part [B, stack, *shape], at `steps`, [B]. A young episode repeats its first frame."""
+        rows = steps.unsqueeze(1) + torch.arange(1 - self.stack, 1).maximum(-self.ages[steps].unsqueeze(1))
         return {name: part[rows] for name, part in self.frames.items()}
 
 

@@ -41,12 +41,12 @@ def write_descent():
 
 def restarting(steps, **settings):
     config = Config(demonstrations="search", **settings)
-    frames, points = demonstrate(config, route := read_route(config))
+    frames, _, _, rewards, points = demonstrate(config, read_route(config))
     env, chosen = (
         make_environment(config.section(EnvSettings)),
-        [point for point in points if point[0] in steps],
+        [point for point in points if point.step in steps],
     )
-    return RouteStarts(env, chosen, route["rewards"], 0), frames
+    return RouteStarts(env, chosen, rewards, 0), frames
 
 
 def play(environment, action):
@@ -137,11 +137,13 @@ def test_an_episode_ends_behind_the_route_and_a_reward_gives_it_the_next_segment
 
 
 def test_a_cloned_stack_is_the_one_that_an_actor_would_see():
-    trajectory = Trajectory({"vector": torch.arange(5.0).view(5, 1)}, torch.zeros(5), stack=3)
-    assert trajectory.stacks(torch.tensor([0, 1, 4]))["vector"][..., 0].tolist() == [
+    trajectory = Trajectory(
+        {"vector": torch.arange(5.0).view(5, 1)}, torch.zeros(5), torch.tensor([0, 1, 2, 0, 1]), stack=3
+    )
+    assert trajectory.stacks(torch.tensor([0, 2, 4]))["vector"][..., 0].tolist() == [
         [0, 0, 0],
-        [0, 0, 1],
-        [2, 3, 4],
+        [0, 1, 2],
+        [3, 3, 4],
     ]
 
 

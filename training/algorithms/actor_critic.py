@@ -16,7 +16,6 @@ from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.environments.contract import EnvSpec
-from rnd.environments.frames import Frame
 from rnd.networks.encoders import Encoder
 from rnd.networks.policy import Policy
 from rnd.networks.trunk import TrunkSettings
@@ -29,7 +28,8 @@ from rnd.training.networks import PolicyKind, agent_settings
 from rnd.training.ram import lockstep_bytes
 from rnd.training.runs.algorithm import Algorithm
 from rnd.training.runs.run import Run
-from rnd.training.starts.demonstrations import check_demonstration, load_demonstration
+from rnd.training.starts.demonstrations import check_demonstrations, load_demonstrations
+from rnd.training.starts.following import Followed
 from rnd.training.trainer import run_rnd_trainer, start_runner
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
@@ -109,16 +109,18 @@ class OnPolicyAgent:
 def _train_ppo(run: Run) -> None:
     if not run.config.demonstrations:
         return run_rnd_trainer(PPO_POLICY, build_ppo, run)
-    frames, actions, starts = load_demonstration(run)
+    followed, starts = load_demonstrations(run)
     return run_rnd_trainer(
-        PPO_POLICY, partial(_build_with_expert, frames, actions), run, partial(start_runner, starts=starts)
+        PPO_POLICY, partial(_build_with_expert, followed), run, partial(start_runner, starts=starts)
     )
 
 
-def _build_with_expert(frames: Frame, actions: list[Any], context: AgentContext) -> OnPolicyAgent:
-    tensors = {name: torch.from_numpy(part) for name, part in frames.items()}
-    taken = torch.from_numpy(np.array(actions, context.spec.action_dtype))
-    return build_ppo(context, Trajectory(tensors, taken, context.config.frame_stack))
+def _build_with_expert(followed: Followed, context: AgentContext) -> OnPolicyAgent:
+    frames = {name: torch.from_numpy(part) for name, part in followed.frames.items()}
+    actions = torch.from_numpy(np.array(followed.actions, context.spec.action_dtype))
+    return build_ppo(
+        context, Trajectory(frames, actions, torch.tensor(followed.ages), context.config.frame_stack)
+    )
 
 
 def build_ppo(context: AgentContext, expert: Trajectory | None = None) -> OnPolicyAgent:
@@ -195,7 +197,7 @@ PPO = Algorithm(
     policy=PPO_POLICY,
     ram_estimate=partial(on_policy_bytes, PPO_POLICY),
     check=_check,
-    check_start=check_demonstration,
+    check_start=check_demonstrations,
     scales_out=True,
 )
 A2C = Algorithm(

@@ -6,6 +6,8 @@ docs/diagnosing.md has each threshold.
 
 import math
 import textwrap
+from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rnd.training.report.records import RunRecord, read_runs
+from rnd.util.jsonl import read_lines
+from rnd.util.run_folder import EPISODES
 
-FEWEST_UPDATES = 20
+FEWEST_UPDATES, _FIRST_EPISODES = 20, 30
 _DEAD_SHARE, _DROWNING_RATIO, _COLLAPSED_SHARE = 0.1, 10, 0.05
 _LEAST_EXPLAINED, _LEAST_GROWTH, _WAITING_SHARE = 0.05, 0.01, 0.9
 
@@ -26,7 +30,7 @@ class Finding(NamedTuple):
 
 
 def describe_runs(paths: Sequence[Path]) -> str:
-    return "\n\n".join(map(_describe, read_runs(paths)))
+    return "\n".join(map(_describe, read_runs(paths)))
 
 
 def _describe(run: RunRecord) -> str:
@@ -62,16 +66,22 @@ def _quarter(run: RunRecord, name: str, which: int = -1) -> float:
 
 
 def _has_improved(run: RunRecord) -> bool:
-    """By a tenth since the start, and it has kept half of the most that it gained."""
-    if not len(scores := _series(run, "route/score" if run.is_search else "episode/score")):
-        return False
+    """Beyond chance since its first episodes, and it has kept half of the most that it gained."""
     if run.is_search:
-        return True
-    first, last = (
-        min(scores[0], np.median(scores[: 1 + len(scores) // 10])),
-        np.median(scores[-1 - len(scores) // 10 :]),
-    )
-    return bool(last - first > max(0.1 * abs(first), 0.5 * (scores[len(scores) // 10 :].max() - first)))
+        return len(_series(run, "route/score")) > 0
+    scores, firsts, played = array("d"), [], Counter[int]()
+    for episode in filter(None, read_lines(run.folder / EPISODES)):
+        scores.append(episode["score"])
+        played[episode["env"]] += 1  # of each environment, since the first to end are the shortest
+        firsts += [episode["score"]] * (
+            (played[episode["env"]] - 1) * run.config.num_workers < _FIRST_EPISODES
+        )
+    if len(scores) < 2 * len(firsts) or not scores:
+        return False
+    tenths = np.array_split(scores, max(2, min(10, len(scores) // _FIRST_EPISODES)))
+    gains = [tenth.mean() - np.mean(firsts) for tenth in tenths]
+    error = math.sqrt(sum(np.var(sample) / len(sample) for sample in (firsts, tenths[-1])))
+    return bool(gains[-1] > max(3 * error, max(gains) / 2))
 
 
 def _no_reward(run: RunRecord) -> Iterator[Finding]:

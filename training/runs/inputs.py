@@ -1,4 +1,4 @@
-"""The runs that a run starts from or learns from. Each is known by its content, not by a path's spelling."""
+"""What a run starts from or learns from. Each is known by its content, not by a path's spelling."""
 
 import hashlib
 import json
@@ -20,8 +20,20 @@ def describe_input(path: str, digest: str) -> dict[str, str]:
 
 
 def route_digest(route: Mapping[str, Any]) -> str:
+    """Of a search's route, or of a checkpoint's record of Demonstrations."""
+    if "digest" in route:
+        return route["digest"]
     content = [route["actions"], list(map(float, route["rewards"])), route.get("reset_seed", 0)]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def content_digest(path: Path) -> str:
+    """Of a file, or of the files in a dataset's folder."""
+    whole = hashlib.sha256()
+    for own in [path] if path.is_file() else sorted(filter(Path.is_file, path.glob("data/**/*"))):
+        with own.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
 
 
 def as_spelled_in(checkpoint: Checkpoint, config: Config) -> Config:
@@ -37,7 +49,7 @@ def as_spelled_in(checkpoint: Checkpoint, config: Config) -> Config:
 
 
 def _digests(path: Path) -> list[str]:
-    found = []
+    found = [content_digest(path)]
     with suppress(OSError, ValueError, LookupError, TypeError):
         found.append(route_digest(json.loads((path / BEST).read_bytes())))
     with suppress(BadInput):

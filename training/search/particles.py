@@ -119,7 +119,10 @@ class Backtracking(Starts):
 
 def prepare(env: Environment, settings: EnvSettings) -> tuple[Frame, int]:
     """Make a new environment ready. Returns its first frame, and a fingerprint that each process must get."""
-    env.spec.require_snapshots()
+    if env.spec.batched:
+        raise BadInput(
+            "a batch has no snapshots to restore. Search a single environment, with EnvBackend workers"
+        )
     if not (isinstance(env, Replayable) and isinstance(env.inner, GymEnv)):
         return copy_frame(env.reset()), 0
     try:

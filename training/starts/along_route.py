@@ -5,18 +5,15 @@ so every segment between two rewards is learned backward at once. This runs in t
 """
 
 import json
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnd.environments import generators
-from rnd.environments.contract import Environment, EnvSettings, Step
-from rnd.environments.factory import close_or_warn, make_environment
-from rnd.environments.frames import Frame, copy_frame, unpack_frame
+from rnd.environments.contract import Environment, Step
+from rnd.environments.frames import Frame, unpack_frame
 from rnd.environments.snapshot import NotRestorable, Snapshot
 from rnd.environments.starts import Starts
 from rnd.util.errors import BadInput
@@ -24,66 +21,42 @@ from rnd.util.seeds import derive_seed
 
 SUCCESS = "demonstration/success"
 _ONE_FROM_RESET_IN = 4  # environments. The others restart
-_MOST_POINTS = 512
 _SLACK, _SPARE_STEPS = 1.5, 30  # a segment may take so many times the route's steps, and so many more
 # After a lost life. Trying again puts the samples where the policy fails, and playing on shows it what an
 # episode from the reset comes to: fewer lives, and the places where a new one begins.
 _RETRY_PROBABILITY, _PLAY_ON_PROBABILITY = 0.5, 0.35
 _TRAIL_EVERY_STEPS, _TRAIL_POINTS = 8, 5
 _SUCCESS_STEPS = 50  # of the route at least, or where every step pays, a single one would be a success
-Points = list[tuple[int, Snapshot]]  # each after its step of the route
 
 
-def follow_route(
-    env: Environment, settings: EnvSettings, actions: Sequence[Any], seed: int
-) -> tuple[list[float], Frame, Points]:
-    """The rewards, the frames before the actions, [steps, *shape], and the points to restart from."""
-    env.spec.require_snapshots()
-    frames, rewards, points = [copy_frame(env.reset(seed))], [], []
-    for number, action in enumerate(actions):
-        if not env.allows(action):
-            break
-        if number % math.ceil(len(actions) / _MOST_POINTS) == 0:
-            with suppress(NotRestorable):
-                points.append((number, env.snapshot().as_start(frames[-1])))
-        step = env.step(action)
-        frames.append(copy_frame(step.frame))
-        rewards.append(float(step.reward))
-        if step.terminated or step.truncated:
-            break
-    other = make_environment(settings, 1, env.heartbeat)
-    try:  # as a worker would: in another instance, and more than once
-        other.reset(1)
-        for _, snapshot in points[-1:] * 2:
-            _restore(other, snapshot)
-    finally:
-        close_or_warn(other, f"EnvName {settings.env_name}")
-    return rewards, {name: np.stack([frame[name] for frame in frames])[:-1] for name in frames[0]}, points
+class Point(NamedTuple):
+    route: int
+    step: int  # how many of that route's lie behind it
+    snapshot: Snapshot
 
 
-def mostly_along_route(
-    points: Points, rewards: Sequence[float], seed: int, env: Environment, number: int
+def mostly_along_routes(
+    points: list[Point], rewards: Sequence[Any], seed: int, env: Environment, number: int
 ) -> Starts:
     """With the first three arguments given, it is a MakeStarts."""
-    if points and number % _ONE_FROM_RESET_IN:
+    if number % _ONE_FROM_RESET_IN:
         return RouteStarts(env, points, rewards, derive_seed(seed, "restarts", number))
     return Starts(env)
 
 
 class RouteStarts(Starts):
-    """Episodes begin at a random point, and end with a life or behind the route.
+    """Episodes begin at a random point, and end with a life or behind its route.
 
     Args:
-        rewards: of each step of the route.
+        rewards: of each step of each route.
     """
 
-    def __init__(self, env: Environment, points: Points, rewards: Sequence[float], seed: int) -> None:
+    def __init__(self, env: Environment, points: list[Point], rewards: Sequence[Any], seed: int) -> None:
         super().__init__(env)
         self._points, self._random, self.measures = points, np.random.default_rng(seed), {}
-        self._earned = np.cumsum([0, *np.maximum(rewards, 0)])  # by the route, after each number of steps
+        self._rewards = rewards
+        self._take_route(points[0].route)
         self._owed: float | None = None  # what the episode has yet to earn for a success, if it is measured
-        paid = [step for step, reward in enumerate(rewards, start=1) if reward > 0]
-        self._segment_ends = sorted({*paid, len(rewards)})
         self._segment_start = self._steps_left = 0  # the first is a step of the route
         # On an emulator, recent moments of this life: a snapshot's fields, and those two numbers.
         self._trail: list[tuple[dict[str, Any], int, int]] = []
@@ -107,16 +80,18 @@ class RouteStarts(Starts):
                 # From any point of the trail but the last, where the life may already have been forfeit.
                 self._trail = self._trail[: self._random.integers(1, len(self._trail))]
                 fields, self._segment_start, self._steps_left = self._trail[-1]
-                return _restore(self.env, Snapshot(**fields))
+                return restart(self.env, Snapshot(**fields))
             if draw > 1 - _PLAY_ON_PROBABILITY and not self._last.terminated:
                 self._trail = []
                 self._begin_segment(
                     max(end for end in (0, *self._segment_ends) if end <= self._segment_start)
                 )
                 return self._last.frame
-        (step, snapshot), self._trail = self._points[int(self._random.integers(len(self._points)))], []
+        (route, step, snapshot), self._trail = self._points[int(self._random.integers(len(self._points)))], []
+        if route != self._route:
+            self._take_route(route)
         self._begin_segment(step)
-        return _restore(self.env, snapshot)
+        return restart(self.env, snapshot)
 
     def step(self, action: Any) -> Step:
         self._last = step = self.env.step(action)
@@ -142,6 +117,7 @@ class RouteStarts(Starts):
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "random": json.dumps(self._random.bit_generator.state),
+            "route": self._route,
             "segment_start": self._segment_start,
             "steps_left": self._steps_left,
             "trail": self._trail,
@@ -154,7 +130,15 @@ class RouteStarts(Starts):
             super().load_state_dict(state)
             self._segment_start, self._steps_left = state["segment_start"], state["steps_left"]
             self._owed = state["owed"]
+            if any(point.route == state["route"] for point in self._points):  # a branch may have other routes
+                self._take_route(state["route"])
             self._trail, self._random.bit_generator.state = state["trail"], json.loads(state["random"])
+
+    def _take_route(self, route: int) -> None:
+        self._route, rewards = route, self._rewards[route]
+        self._earned = np.cumsum([0, *np.maximum(rewards, 0)])  # by the route, after each number of steps
+        paid = [step for step, reward in enumerate(rewards, start=1) if reward > 0]
+        self._segment_ends = sorted({*paid, len(rewards)})
 
     def _begin_segment(self, step: int) -> None:
         self._segment_start = step
@@ -166,7 +150,7 @@ class RouteStarts(Starts):
         return self._segment_ends[following] if following < len(self._segment_ends) else self._segment_start
 
 
-def _restore(env: Environment, snapshot: Snapshot) -> Frame:
+def restart(env: Environment, snapshot: Snapshot) -> Frame:
     try:
         with generators.keeping_globals():  # the worker's other environments may draw from them
             env.restore(snapshot)

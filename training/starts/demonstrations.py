@@ -1,6 +1,6 @@
-"""`Demonstrations`: a search's best route, played again as this run sees it.
+"""`Demonstrations`: a search's best route, or a user's own episodes.
 
-A run's checkpoints keep the route, so the search may go on or go away.
+A run's checkpoints keep a route, so the search may go on or go away. Of a user's episodes they keep a digest.
 """
 
 from functools import partial
@@ -10,20 +10,22 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from rnd.environments.atari_ids import find_rom
-from rnd.environments.frames import Frame
 from rnd.environments.probe import ask_probe
 from rnd.environments.starts import MakeStarts
-from rnd.training.runs.inputs import describe_input, route_digest
+from rnd.training.runs.inputs import content_digest, describe_input, route_digest
 from rnd.training.runs.run import Run
 from rnd.training.search.route_files import route_settings
 from rnd.training.search.routes import describe_route
-from rnd.training.starts.along_route import Points, follow_route, mostly_along_route
+from rnd.training.starts.along_route import mostly_along_routes
+from rnd.training.starts.following import Followed, follow_recordings, follow_route
+from rnd.training.starts.recordings import find_recordings, read_recordings
 from rnd.util.config.schema import Config
 from rnd.util.console import note, say
 from rnd.util.errors import BadInput
 from rnd.util.run_folder import BEST
 
-SavedRoute = dict[str, Any]  # the fields of a _RouteFile, and the `source` that the settings gave
+# The `source` that the settings gave, with the fields of a _RouteFile or with a `digest`.
+Saved = dict[str, Any]
 
 
 class _RouteFile(BaseModel):
@@ -34,41 +36,59 @@ class _RouteFile(BaseModel):
     rewards: list[float]
 
 
-def check_demonstration(config: Config, state: dict[str, Any]) -> None:
+def check_demonstrations(config: Config, state: dict[str, Any]) -> None:
     if config.demonstrations:
-        demonstrate(config, _route_of(config, state))
+        demonstrate(config, _saved_or_new(config, state))
 
 
-def load_demonstration(run: Run) -> tuple[Frame, list[Any], MakeStarts]:
-    """The route's frames and actions, and the starts along it. All checkpoints from now on keep the route."""
+def load_demonstrations(run: Run) -> tuple[Followed, MakeStarts | None]:
+    """What to clone, and the starts along it. All checkpoints from now on know what it was."""
     config = run.config
     with run.ranks.together():
-        found = _route_of(config, run.saved_state or {}) if run.ranks.leads else {}
-    run.constants["demonstration"] = route = run.ranks.follow(found)
-    if (known := run.inputs.get("demonstrations")) is None or known["digest"] != route_digest(route):
-        run.inputs["demonstrations"] = describe_input(route["source"], route_digest(route))
-    source = f"after {route['agent_steps']:,} steps of {route['source']}"
-    say(f"Route:       {_outcome(route['rewards'])}, {source}")
-    if len(route["actions"]) > config.max_steps_per_episode:
-        note(f"MaxStepsPerEpisode {config.max_steps_per_episode:,} ends every episode before the route's end")
+        found = _saved_or_new(config, run.saved_state or {}) if run.ranks.leads else {}
+    run.constants["demonstration"] = saved = run.ranks.follow(found)
+    if (known := run.inputs.get("demonstrations")) is None or known["digest"] != route_digest(saved):
+        run.inputs["demonstrations"] = describe_input(saved["source"], route_digest(saved))
     with run.ranks.together():
-        frames, points = demonstrate(config, route, run.spec.signature)
-    return frames, route["actions"], partial(mostly_along_route, points, route["rewards"], config.seed)
+        followed = demonstrate(config, saved, run.spec.signature)
+    _introduce(config, saved, followed)
+    starts = partial(mostly_along_routes, followed.points, followed.rewards, config.seed)
+    return followed._replace(points=[]), starts if followed.points else None
 
 
-def _route_of(config: Config, state: dict[str, Any]) -> SavedRoute:
-    """The one in a checkpoint's `state`, unless a branch names another search."""
-    kept = state.get("demonstration")
-    return kept if kept and kept["source"] == config.demonstrations else read_route(config)
+def _introduce(config: Config, saved: Saved, followed: Followed) -> None:
+    scores = [sum(rewards) for rewards in followed.rewards if rewards is not None]
+    if "digest" in saved:
+        mean = f", which score {sum(scores) / len(scores):,.4g} on average" if scores else ""
+        say(f"Episodes:    {len(followed.rewards):,} of {len(followed.actions):,} steps in all{mean}")
+    else:
+        source = f"after {saved['agent_steps']:,} steps of {saved['source']}"
+        say(f"Route:       {_outcome(saved['rewards'])}, {source}")
+    if cloned := len(followed.rewards) - len(scores):
+        note(f"{cloned:,} of the episodes do not replay here, so their recorded observations are only cloned")
+    if scores and not followed.points:
+        note("this environment cannot be restored, so the demonstrations are only cloned")
+    if max(followed.ages) >= config.max_steps_per_episode:
+        note(f"MaxStepsPerEpisode {config.max_steps_per_episode:,} ends every episode before the route's end")
 
 
-def read_route(config: Config) -> SavedRoute:
+def _saved_or_new(config: Config, state: dict[str, Any]) -> Saved:
+    """What a checkpoint's `state` has, unless a branch names another source."""
+    if (kept := state.get("demonstration")) and kept["source"] == config.demonstrations:
+        return kept
+    if path := find_recordings(config.demonstrations or ""):
+        return {"source": config.demonstrations, "digest": content_digest(path)}
+    return read_route(config)
+
+
+def read_route(config: Config) -> Saved:
     name, path = f"Demonstrations {config.demonstrations}", Path(config.demonstrations or "") / BEST
     try:
         route = _RouteFile.model_validate_json(path.read_bytes())
     except OSError as error:
         raise BadInput(
-            f"{name} must be the run folder of a search that has saved a route: {path}: {error.strerror}"
+            f"{name} must be the run folder of a search that has a route, a JSON file of episodes, or a "
+            f"Minari dataset on this machine: {path}: {error.strerror}"
         ) from error
     except ValidationError as error:
         problem = error.errors()[0]
@@ -81,23 +101,25 @@ def read_route(config: Config) -> SavedRoute:
     return route.model_dump() | {"source": config.demonstrations}
 
 
-def demonstrate(
-    config: Config, route: SavedRoute, trained_on: dict[str, Any] | None = None
-) -> tuple[Frame, Points]:
-    """The frames before its actions, [steps, *shape], and the points to restart from.
-
-    Raises BadInput unless the route earns its rewards under these settings.
-    """
-    settings = route_settings(config, config.seed, trained_on)
-    rewards, frames, points = ask_probe(
-        config, settings, follow_route, settings, route["actions"], route["reset_seed"]
-    )
-    if rewards != route["rewards"]:
+def demonstrate(config: Config, saved: Saved, trained_on: dict[str, Any] | None = None) -> Followed:
+    """Raises BadInput unless the demonstrations fit these settings."""
+    settings, name = route_settings(config, config.seed, trained_on), f"Demonstrations {saved['source']}"
+    if "digest" in saved:
+        if (path := find_recordings(saved["source"])) is None or content_digest(path) != saved["digest"]:
+            raise BadInput(
+                f"{name} is gone or has changed since this run began. Put it back, or use another folder"
+            )
+        try:
+            return ask_probe(config, settings, follow_recordings, settings, read_recordings(path))
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from error
+    followed = ask_probe(config, settings, follow_route, settings, saved["actions"], saved["reset_seed"])
+    if (rewards := followed.rewards[0] or []) != saved["rewards"]:
         raise BadInput(
-            f"the route of Demonstrations {route['source']} scores {_outcome(route['rewards'])} there, and "
-            f"{_outcome(rewards)} here. Use the search's FrameSkip, EnvKwargs, EnvWrappers and UseActionMasks"
+            f"the route of {name} scores {_outcome(saved['rewards'])} there, and {_outcome(rewards)} here. "
+            "Use the search's FrameSkip, EnvKwargs, EnvWrappers and UseActionMasks"
         )
-    return frames, points
+    return followed
 
 
 def _outcome(rewards: list[float]) -> str:

@@ -273,7 +273,8 @@ class LearningSettings(BaseModel):
     demonstrations: PortablePath = key(
         LEARNING,
         None,
-        "A search's run folder. The policy clones its best route, and most episodes restart along it.",
+        "A search's run folder, a JSON file of episodes, or a Minari dataset. The policy clones them, and "
+        "most episodes restart along them.",
         "ppo",
     )
     rnd_update_proportion: AutoFloat = key(

@@ -1,0 +1,39 @@
+"""`rnd doctor RUN` names each fault in a real run that has it, and nothing in one that learns."""
+
+import re
+
+import pytest
+
+from rnd.training.report.diagnosis import diagnose
+from rnd.training.report.records import read_runs
+from tests.runs import TOY, rnd, train
+
+BRIEF = {"num_workers": 8, "rollout_steps": 64, "num_epochs": 40, "run_dir": "run", "int_coeff_fade": None}
+POLE = BRIEF | {"env_name": "CartPole-v1"}
+FAULTS = {
+    "The bonus has died": BRIEF | {"bonus_scale_memory": 1},
+    "The bonus drowns the reward": POLE | {"int_coeff": 100},
+    "The entropy has collapsed": POLE | {"learning_rate": 0.1, "ppo_entropy_coeff": 0, "bonus": "none"},
+    "The value function explains nothing": POLE | {"learning_rate": 1e-7},
+    "No reward was ever seen": BRIEF | {"bonus": "none"},
+    "Coverage has stalled": BRIEF | {"env_name": "tests.tricky:Steps", "bonus": "none"},
+    "The learner mostly waits": TOY | {"env_name": "tests.tricky:Slow", "num_epochs": 20},
+    "The workers mostly wait": TOY | {"ppo_passes": 40, "num_epochs": 20},
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_named(name):
+    (run,) = read_runs([train(FAULTS[name], "vector")])
+    assert name in [finding.name for finding in diagnose(run)]
+
+
+def test_the_command_is_quiet_on_a_run_that_learns_and_gives_evidence_and_a_setting_otherwise():
+    train(POLE, "vector", int_coeff_fade=0.75, run_dir="runs/good")
+    train(BRIEF, "vector", bonus="none", run_dir="runs/stuck")
+    train(BRIEF, "vector", num_epochs=2, run_dir="runs/young")
+    good, stuck, young = re.split(r"\n(?=runs)", (result := rnd("doctor", "runs")).stdout)
+    assert (result.returncode, good) == (0, "runs/good, after 20,480 steps: nothing looks wrong")
+    assert "all 96 episodes scored -200" in stuck
+    assert "--bonus rnd" in stuck
+    assert "too early to tell" in young
