@@ -56,10 +56,11 @@ def main() -> None:
                 *threads.map(partial(_run, options.work, job), (0, 1), options.commands), strict=True
             )
         speed = f"{rates[0]:,.0f}, {rates[1]:,.0f} | {rates[1] / rates[0]:.3f}"
-        memory = f"{peaks[0] / 1e6:,.0f}, {peaks[1] / 1e6:,.0f}"
-        print(
-            f"| {job} | {speed} | {memory} | {'equal' if logs[0] == logs[1] else 'DIFFERENT'} |", flush=True
+        are_equal = len(logs[0]) == len(logs[1]) and all(  # the second may log more fields
+            old.items() <= new.items() for old, new in zip(*logs, strict=True)
         )
+        memory = f"{peaks[0] / 1e6:,.0f}, {peaks[1] / 1e6:,.0f}"
+        print(f"| {job} | {speed} | {memory} | {'equal' if are_equal else 'DIFFERENT'} |", flush=True)
 
 
 if __name__ == "__main__":

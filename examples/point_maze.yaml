@@ -1,4 +1,5 @@
 # rnd train --preset continuous --config examples/point_maze.yaml    (after: pip install gymnasium-robotics)
+# Run it in the clone, whose examples/ has one of its wrappers.
 # The large maze, from one corner (r) to the opposite one (g). Only the goal pays.
 EnvName: gymnasium_robotics:PointMaze_Large-v3
 EnvKwargs:

@@ -13,7 +13,7 @@ POLE = BRIEF | {"env_name": "CartPole-v1"}
 FAULTS = {
     "The bonus has died": BRIEF | {"bonus_scale_memory": 1},
     "The bonus drowns the reward": POLE | {"int_coeff": 100},
-    "The entropy has collapsed": POLE | {"learning_rate": 0.1, "ppo_entropy_coeff": 0, "bonus": "none"},
+    "The entropy has collapsed": BRIEF | {"learning_rate": 0.03, "ppo_entropy_coeff": 0, "bonus": "none"},
     "The value function explains nothing": POLE | {"learning_rate": 1e-7},
     "No reward was ever seen": BRIEF | {"bonus": "none"},
     "Coverage has stalled": BRIEF | {"env_name": "tests.tricky:Steps", "bonus": "none"},

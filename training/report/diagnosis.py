@@ -9,6 +9,7 @@ import textwrap
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,8 @@ def _describe(run: RunRecord) -> str:
         for name, evidence, remedy in diagnose(run)
         for text, indent in ((f"{name}: {evidence}.", "  "), (f"Try {remedy}.", "    "))
     ]
+    if not lines and run.config.ext_coeff and not _has_improved(run):
+        return f"{title} no fault is found, but the score has not risen beyond chance"
     return "\n".join([title, *lines]) if lines else f"{title} nothing looks wrong"
 
 
@@ -65,6 +68,7 @@ def _quarter(run: RunRecord, name: str, which: int = -1) -> float:
     return float(np.median(np.array_split(values, 4)[which])) if len(values) >= 4 else math.nan
 
 
+@cache
 def _has_improved(run: RunRecord) -> bool:
     """Beyond chance since its first episodes, and it has kept half of the most that it gained."""
     if run.is_search:
