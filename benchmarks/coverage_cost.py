@@ -29,9 +29,8 @@ def main() -> None:
         count = "coverage.add(hash_rows([frames]), frames, 0)"
         names = {"coverage": Coverage((), None), "hash_rows": hash_rows, "frames": frames}
         seconds = timeit.timeit(count, number=50, globals=names) / 50
-        print(
-            f"{name}: {1e9 * seconds / steps:,.0f} ns a step, {seconds / steps * harness.steady_rate(lines):.2%}"
-        )
+        seconds /= steps
+        print(f"{name}: {1e9 * seconds:,.0f} ns a step, {seconds * harness.steady_rate(lines):.2%}")
 
 
 if __name__ == "__main__":

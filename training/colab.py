@@ -44,7 +44,8 @@ def forecast(preset: str, **settings: Any) -> str:
             "num_init_steps": 0,
             "save_path": None,
         }
-        train(preset, **settings | brief | {"run_dir": folder})
+        brief["run_dir"] = folder
+        train(preset, **settings | brief)
         *_, before, _, last = (
             line["time/elapsed_seconds"] for line in read_lines(Path(folder, METRICS)) if line
         )
