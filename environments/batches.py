@@ -84,7 +84,19 @@ def step_batch(env: VectorEnv, actions: Any) -> tuple[Any, np.ndarray, np.ndarra
         raise BadInput(_STEP_API)
     observations, *columns, info = result
     rewards, terminated, truncated = (column_of(values, env.num_envs) for values in columns)
-    return observations, rewards, terminated != 0, truncated != 0, info if isinstance(info, dict) else {}
+    return observations, rewards, terminated != 0, truncated != 0, _checked(info)
+
+
+def reset_batch(env: VectorEnv, seed: Any, options: dict[str, Any] | None) -> tuple[Any, Mapping[str, Any]]:
+    if not isinstance(result := env.reset(seed=seed, options=options), tuple) or len(result) != 2:
+        raise BadInput("reset(seed=None, options=None) must return (observations, info)")
+    return result[0], _checked(result[1])
+
+
+def _checked(info: Any) -> Any:
+    if not isinstance(info, Mapping | None):
+        raise BadInput(f"a batch's info must be one dict of arrays, and is {info!r:.60}")
+    return info or {}
 
 
 def column_of(values: Any, envs: int) -> np.ndarray:
@@ -102,7 +114,7 @@ class Unbatched(gymnasium.Env):
         self.metadata, self.render_mode = dict(batch.metadata), batch.render_mode
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        observations, info = self.batch.reset(seed=seed, options=options)
+        observations, info = reset_batch(self.batch, seed, options)
         self._array, self._seen = first_array(observations), self._only(observations)
         return self._seen, info_row(info, 0, 1)
 

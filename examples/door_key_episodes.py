@@ -32,13 +32,13 @@ def way_to_face(world: Any, kind: str) -> list[int]:
 
 
 def solve(seed: int) -> dict[str, Any]:
-    env, actions = gymnasium.make(TASK), []
+    env, actions, rewards = gymnasium.make(TASK), [], []
     env.reset(seed=seed)
     for kind, last in (("key", PICK_UP), ("door", TOGGLE), ("goal", FORWARD)):
         for action in [*way_to_face(env.unwrapped, kind), last]:
-            env.step(action)
+            rewards.append(env.step(action)[1])
             actions.append(action)
-    return {"seed": seed, "actions": actions}
+    return {"seed": seed, "actions": actions, "rewards": rewards}
 
 
 def write_episodes(path: Path, count: int = 20) -> None:

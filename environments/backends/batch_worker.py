@@ -22,9 +22,19 @@ from rnd.environments.recording import Shot
 from rnd.environments.slots import frame_at, state_writer
 from rnd.environments.vector import SavedEpisode
 from rnd.util.child import Heartbeat
+from rnd.util.console import warn_once
 from rnd.util.errors import BadInput
 from rnd.util.seeds import derive_seed
 from rnd.util.shared import SharedArrays
+
+_CUT_SHORT = (
+    "an episode has reached MaxStepsPerEpisode, and this batch cannot reset one environment alone. So all "
+    "are reset, and the other episodes count in no score. Give it a time limit of its own"
+)
+_IGNORES_MASK = (
+    'reset(options={"reset_mask": ...}) changed the observations outside the mask. If it resets those '
+    "environments too, their episodes are wrong"
+)
 
 
 class BatchWorker:
@@ -59,7 +69,7 @@ class BatchWorker:
             on_failure.callback(self.close)
             self._codec, self._mode = Codec(env, settings), batches.autoreset_mode(env)
             on_failure.pop_all()
-        self._takes_mask = batches.takes_reset_mask(env)
+        self._takes_mask = self._is_mask_untried = batches.takes_reset_mask(env)
         self._lengths, self._is_waiting = np.zeros(len(block), int), np.zeros(len(block), bool)  # for a reset
         self._scores, self._returns = np.zeros((2, len(block)))  # the second through EnvWrappers
 
@@ -91,6 +101,11 @@ class BatchWorker:
         is_replaced = (terminated | truncated) & (self._mode is AutoresetMode.SAME_STEP)
         out_of_time = ~(terminated | truncated) & (self._lengths >= self._settings.max_steps_per_episode)
         ends, truncated = terminated | truncated | out_of_time, (truncated | out_of_time) & ~terminated
+        is_logged = ends
+        if out_of_time.any() and not self._takes_mask:
+            if (others := played & ~ends).any():
+                warn_once(_CUT_SHORT)
+            ends, truncated = np.ones_like(ends), truncated | others
         arrays["rewards"][here] = rewards.clip(-LARGEST_REWARD, LARGEST_REWARD)
         arrays["terminated"][here], arrays["truncated"][here] = terminated, truncated
         frames = self._codec.frames(observations, info, are_final=ends & ~is_replaced)
@@ -110,27 +125,24 @@ class BatchWorker:
                 finals = arrays[f"final_{name}"]
                 finals[step % len(finals), self._columns.start + env] = part
         finished = []
-        for env in np.flatnonzero(ends).tolist():
+        for env in np.flatnonzero(is_logged).tolist():
             read = batches.final_info if is_replaced[env] else batches.info_row
             finished.append(self._finish(env, bool(terminated[env]), read(info, env, len(ends))))
         if "positions" in arrays:
             arrays["positions"][here] = self._positions(info, is_replaced)
         self._lengths[ends], self._scores[ends], self._returns[ends] = 0, 0, 0
-        # An environment that resets itself does so without our options.
-        due = ends if self._takes_mask and self._settings.reset_options else ends & ~is_replaced
-        self._write_state(slot, step + 1, self._begin_episodes(due, out_of_time, frames))
+        # One that has reset itself did so without our options, and cannot be left out of a whole reset.
+        resets_anyway = self._settings.reset_options if self._takes_mask else out_of_time.any()
+        due = ends if resets_anyway else ends & ~is_replaced
+        self._write_state(slot, step + 1, self._begin_episodes(due, frames))
         return finished
 
-    def _begin_episodes(self, due: np.ndarray, out_of_time: np.ndarray, frames: Frame) -> Frame:
+    def _begin_episodes(self, due: np.ndarray, frames: Frame) -> Frame:
         """Returns `frames` with a first one for each environment whose reset is `due`."""
         has_begun, self._is_waiting = self._is_waiting, np.zeros_like(due)
         if due.all() or (due.any() and self._takes_mask):
             firsts, has_begun = self._reset(due), due
-        elif out_of_time.any():
-            raise BadInput(
-                f"an episode has reached MaxStepsPerEpisode {self._settings.max_steps_per_episode:,}, and "
-                "this batch cannot reset one environment alone. Raise that, or give it its own time limit"
-            )
+            self._check_mask(due, firsts, frames)
         else:
             firsts, self._is_waiting = frames, due
         for name, part in frames.items():
@@ -138,9 +150,16 @@ class BatchWorker:
             part[due] = self._first_frames[name][due]
         return frames
 
+    def _check_mask(self, due: np.ndarray, firsts: Frame, frames: Frame) -> None:
+        """Once, as it reads every frame. A mask of actions may be missing from that reset's info."""
+        if self._is_mask_untried and not due.all() and not self._codec.masks:
+            self._is_mask_untried = False
+            if any((firsts[name] != part)[~due].any() for name, part in frames.items()):
+                warn_once(_IGNORES_MASK)
+
     def _reset(self, due: np.ndarray, seed: Any = None) -> Frame:
         options = as_arguments(self._settings.reset_options) | ({} if due.all() else {"reset_mask": due})
-        observations, info = self._env.reset(seed=seed, options=options or None)
+        observations, info = batches.reset_batch(self._env, seed, options or None)
         self._array = first_array(observations)
         return self._codec.frames(observations, info, are_final=~due)
 

@@ -22,6 +22,7 @@ from tests.runs import GAME, TOY, assert_same_run, lines, train, under
 @pytest.fixture
 def two_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(xla, "check_installed", lambda: None)
 

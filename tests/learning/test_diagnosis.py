@@ -1,19 +1,21 @@
 """`rnd doctor RUN` names each fault in a real run that has it, and nothing in one that learns."""
 
+import json
 import re
 
 import pytest
 
 from rnd.training.report.diagnosis import diagnose
 from rnd.training.report.records import read_runs
-from tests.runs import TOY, rnd, train
+from tests.runs import TOY, make_run, rnd, train
 
 BRIEF = {"num_workers": 8, "rollout_steps": 64, "num_epochs": 40, "run_dir": "run", "int_coeff_fade": None}
 POLE = BRIEF | {"env_name": "CartPole-v1"}
 FAULTS = {
     "The bonus has died": BRIEF | {"bonus_scale_memory": 1},
     "The bonus drowns the reward": POLE | {"int_coeff": 100},
-    "The entropy has collapsed": BRIEF | {"learning_rate": 0.03, "ppo_entropy_coeff": 0, "bonus": "none"},
+    "The entropy has collapsed": BRIEF
+    | {"learning_rate": 1, "ppo_clip_range": 1, "ppo_entropy_coeff": 0, "bonus": "none"},
     "The value function explains nothing": POLE | {"learning_rate": 1e-7},
     "No reward was ever seen": BRIEF | {"bonus": "none"},
     "Coverage has stalled": BRIEF | {"env_name": "tests.tricky:Steps", "bonus": "none"},
@@ -37,3 +39,10 @@ def test_the_command_is_quiet_on_a_run_that_learns_and_gives_evidence_and_a_sett
     assert "all 96 episodes scored -200" in stuck
     assert "--bonus rnd" in stuck
     assert "too early to tell" in young
+
+
+def test_a_reward_that_no_logged_mean_shows_has_been_seen():
+    folder = make_run("run", [0] * 30)
+    episodes = ({"agent_steps": 1, "env": 0, "score": number == 70} for number in range(200))
+    (folder / "episodes.jsonl").write_text("".join(json.dumps(episode) + "\n" for episode in episodes))
+    assert diagnose(*read_runs([folder])) == []

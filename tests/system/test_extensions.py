@@ -29,12 +29,12 @@ USERS_FILES = {
 import gymnasium
 from tests.toys import Counter
 def make():
-    from rnd.training.sizes import LENGTH  # late, as an entry point's imports are
+    from training.sizes import LENGTH  # late, as an entry point's imports are
     return Counter(LENGTH, (36, 36))
 gymnasium.register("Mine-v0", "environments:make")
 """,
     "mine.py": """
-from rnd.util import WIDTH
+from util import WIDTH
 from tests.extensions import Demanding
 class MyBonus(Demanding):
     def __init__(self, spec):

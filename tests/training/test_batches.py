@@ -144,6 +144,24 @@ def test_a_missing_last_observation_is_pointed_out_here_and_in_the_bonus_wrapper
     assert wrapper._ages.tolist() == [1, 1]  # the fourth step is the next episode's first, and no reset
 
 
+@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP"])
+def test_our_time_limit_resets_all_where_one_cannot_be_reset(mode, capsys):
+    folder = train(BATCH, env_kwargs={"mode": mode}, max_steps_per_episode=4, num_epochs=8)
+    for episode in (episodes := lines(folder, "episodes.jsonl")):
+        assert episode["info"] == {"rung": episode["score"], "clock/time": episode["length"]}
+    assert {episode["length"] for episode in episodes} == {3, 4}
+    assert "the other episodes count in no score" in capsys.readouterr().err
+
+
+def test_a_reset_that_ignores_its_mask_is_pointed_out(monkeypatch, capsys):
+    train(BATCH, env_kwargs={"mode": "DISABLED"}, run_dir="right")
+    assert "outside the mask" not in capsys.readouterr().err
+    reset = Ladders.reset
+    monkeypatch.setattr(Ladders, "reset", lambda env, **_: reset(env))
+    train(BATCH, env_kwargs={"mode": "DISABLED"})
+    assert "outside the mask" in capsys.readouterr().err
+
+
 def test_a_vector_wrapper_changes_what_is_learned_and_not_the_score():
     wrapper = {"gymnasium.wrappers.vector:ClipReward": {"max_reward": 0.5}}
     for episode in lines(
@@ -185,7 +203,7 @@ def test_an_ids_own_batch_pays_for_each_step_of_an_episode(backend):
         ),
         (BATCH | {"env_wrappers": "gymnasium.wrappers.vector:NormalizeObservation"}, "are not saved"),
         (BATCH | {"self_imitation": 1}, "SelfImitation needs equal ones"),
-        (BATCH | {"max_steps_per_episode": 4}, "cannot reset one environment alone"),
+        (BATCH | {"env_wrappers": "gymnasium.wrappers.vector:DictInfoToList"}, "one dict of arrays"),
         (SEARCH | {"env_name": BATCH["env_name"]}, "has no snapshots to restore"),
         (SINGLE | {"env_backend": "vector"}, "it is one environment"),
         (SINGLE | {"env_name": "MountainCar-v0", "env_backend": "vector"}, "no vectorized implementation"),

@@ -109,7 +109,7 @@ def test_a_mistyped_command_is_offered_the_documented_ones_alone(monkeypatch, ca
     with pytest.raises(SystemExit, match="2"):
         main(["trian"])
     assert (
-        "(choose from train, search, sweep, status, eval, report, doctor)"
+        "(choose from train, search, sweep, status, eval, report, export, doctor)"
         in capsys.readouterr().err.replace("'", "")
     )
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rnd
-from rnd.environments import gym_env
+from rnd.environments import codec
 from rnd.environments.registration import describe_registration
 from rnd.training.commands.evaluate import evaluate
 from rnd.training.report.groups import group_runs
@@ -68,8 +68,8 @@ def test_stacked_frames_train_as_an_image():
 
 def test_a_run_that_read_its_stack_as_numbers_goes_on_so(monkeypatch):
     with monkeypatch.context() as patch:
-        reader = gym_env.ObservationReader
-        patch.setattr(gym_env, "ObservationReader", lambda *given, **_: reader(*given, flat_stacks=True))
+        reader = codec.ObservationReader
+        patch.setattr(codec, "ObservationReader", lambda *given, **_: reader(*given, flat_stacks=True))
         train(on("SmallStacked", num_epochs=1))
     folder = train(on("SmallStacked", num_epochs=2))
     assert load(newest(folder))["environment"]["shapes"] == {"vector": [4 * 36 * 36 * 3]}

@@ -81,7 +81,7 @@ def test_environments_are_pooled_by_their_normalized_scores(report):
         make_group([high, high] if low else [low, low], env_name)
         make_group([low, low], env_name, bonus="none")
     make_group([5], bonus="snd")
-    assert "pooled IQM is of raw values" in report()[1]
+    assert "are of raw values" in report()[1]
     _, errors = report("--normalize", "A-v0", "0", "10", "--normalize", "B-v0", "-200", "-100")
     assert "raw values" not in errors
     assert "not pooled: Bonus: snd" in errors
@@ -90,6 +90,7 @@ def test_environments_are_pooled_by_their_normalized_scores(report):
         ["all environments", "Bonus: none", 4, 0, 0, 0, "normalized episode/score"],
     ]
     assert rows("improvement.csv", "env_name", "probability")[-1] == ["all environments", 0.75]
+    assert rows("summary.csv", "optimality_gap")[-2:] == [[0.5], [1]]
     assert rows("curves.csv", "agent_steps", "iqm")[-3] == [20, 0.5]
     assert "no values for B-v0" in report("--normalize", "A-v0", "0", "10")[1]
 

@@ -31,7 +31,9 @@ def write(*episodes, encoding="utf-8"):
 
 def follow(source="mine.json", **settings):
     config = Config(**{"env_name": "CartPole-v1", "in_process": True} | settings)
-    return demonstrate(config, {"source": source, "digest": content_digest(Path(source))}), config
+    return demonstrate(
+        config, {"source": source, "path": source, "digest": content_digest(Path(source))}
+    ), config
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -66,7 +68,7 @@ def test_continuous_actions_are_the_environments_own():
 
 @pytest.mark.parametrize("settings", [GAME, TAUGHT | {"env_backend": "vector"}])
 def test_it_teaches_an_atari_game_and_a_batch(settings):
-    write({"seed": 0, "actions": [1, 0, 1]})
+    write({"seed": 0, "actions": [1, 0, 1], "rewards": [int(settings != GAME)] * 3})
     assert lines(train(settings, demonstrations="mine.json", num_epochs=1))[-1]["loss/cloning"] > 0
 
 
@@ -99,6 +101,30 @@ def test_a_file_that_does_not_fit_is_refused_before_a_folder_is_made(episode, wo
     with pytest.raises(BadInput, match=words):
         train(TAUGHT)
     assert not Path("run").exists()
+
+
+def test_it_resumes_from_another_folder(monkeypatch):
+    write(record(3))
+    folder, file = train(TAUGHT, num_epochs=1), Path("mine.json").absolute()
+    monkeypatch.chdir(folder / "checkpoints")
+    assert len(lines(train(TAUGHT, num_epochs=2, run_dir=folder, demonstrations=file))) == 2
+
+
+def test_many_episodes_have_a_bounded_number_of_points_at_every_step():
+    write(*({"seed": seed, "actions": [0, 1, 1, 0, 1]} for seed in range(600)))
+    points = follow()[0].points
+    assert (len(points), {point.step for point in points}) == (500, set(range(5)))
+
+
+def test_recorded_rewards_may_be_the_tasks_own_under_a_wrapper():
+    write({"seed": 0, "actions": [0, 1], "rewards": [1, 1]})
+    assert follow(env_wrappers="tests.tasks:Affine")[0].rewards == [[2, 2]]
+
+
+def test_episodes_that_achieve_nothing_here_are_refused():
+    write({"seed": 0, "actions": [0, 1]})
+    with pytest.raises(BadInput, match="no episode earns a reward or ends here"):
+        follow(env_name="MountainCar-v0")
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ def test_a_real_run_gets_a_page_that_needs_no_other_file():
         "score",
         "evaluation",
         "rooms",
+        "coverage",
         "learning",
         "first-entries-1",
         "positions-1",

@@ -9,7 +9,7 @@ import textwrap
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,19 +68,29 @@ def _quarter(run: RunRecord, name: str, which: int = -1) -> float:
     return float(np.median(np.array_split(values, 4)[which])) if len(values) >= 4 else math.nan
 
 
-@cache
+@lru_cache(maxsize=1)
+def _scores(run: RunRecord) -> tuple[np.ndarray, list[float]]:
+    """Of all episodes, and of each environment's first ones, since the first to end are the shortest."""
+    scores, firsts, played = array("d"), list[float](), Counter[int]()
+    for episode in filter(None, read_lines(run.folder / EPISODES)):
+        scores.append(episode["score"])
+        firsts += [episode["score"]] * (played[episode["env"]] * run.config.num_workers < _FIRST_EPISODES)
+        played[episode["env"]] += 1
+    return np.array(scores), firsts
+
+
+def _has_rewards(run: RunRecord) -> bool:
+    """Whether its later episodes differ in their scores."""
+    scores, _ = _scores(run)
+    return len(set(scores[-len(scores) // 4 :])) > 1
+
+
 def _has_improved(run: RunRecord) -> bool:
     """Beyond chance since its first episodes, and it has kept half of the most that it gained."""
     if run.is_search:
         return len(_series(run, "route/score")) > 0
-    scores, firsts, played = array("d"), [], Counter[int]()
-    for episode in filter(None, read_lines(run.folder / EPISODES)):
-        scores.append(episode["score"])
-        played[episode["env"]] += 1  # of each environment, since the first to end are the shortest
-        firsts += [episode["score"]] * (
-            (played[episode["env"]] - 1) * run.config.num_workers < _FIRST_EPISODES
-        )
-    if len(scores) < 2 * len(firsts) or not scores:
+    scores, firsts = _scores(run)
+    if not firsts or len(scores) < 2 * len(firsts):
         return False
     tenths = np.array_split(scores, max(2, min(10, len(scores) // _FIRST_EPISODES)))
     gains = [tenth.mean() - np.mean(firsts) for tenth in tenths]
@@ -89,14 +99,14 @@ def _has_improved(run: RunRecord) -> bool:
 
 
 def _no_reward(run: RunRecord) -> Iterator[Finding]:
-    scores = _series(run, "route/score" if run.is_search else "episode/score")
+    scores = _series(run, "route/score") if run.is_search else _scores(run)[0]
     remedy = "more steps, " + ("--bonus rnd" if run.config.bonus == "none" else "--bonus noveld")
     if run.is_search and not len(scores):
         yield Finding("No reward was ever seen", "the search has no route", "more steps")
     elif not len(scores):
         yield Finding("No episode has ended", "so there is no score", "a lower --max-steps-per-episode")
-    elif scores.min() == scores.max() <= 0:
-        evidence = f"all {run.last('episode/count'):,.0f} episodes scored {scores[0]:g}"
+    elif scores.min() == scores.max() <= 0 and not run.is_search:
+        evidence = f"all {len(scores):,} episodes scored {scores[0]:g}"
         yield Finding("No reward was ever seen", evidence, f"{remedy}, or `rnd search` and --demonstrations")
 
 
@@ -116,10 +126,9 @@ def _dead_bonus(run: RunRecord) -> Iterator[Finding]:
 
 def _drowning(run: RunRecord) -> Iterator[Finding]:
     """A value loss is half the mean square of its stream's advantages or TD errors."""
-    scores = _series(run, "episode/score")
     intrinsic = _quarter(run, "int_coeff") * math.sqrt(_quarter(run, "loss/value_int"))
     extrinsic = run.config.ext_coeff * math.sqrt(_quarter(run, "loss/value_ext"))
-    if len(scores) and np.ptp(scores[-len(scores) // 4 :]) and intrinsic > _DROWNING_RATIO * extrinsic > 0:
+    if _has_rewards(run) and intrinsic > _DROWNING_RATIO * extrinsic > 0:
         evidence = f"rewards are found, but its advantages are {intrinsic / extrinsic:,.0f} times theirs"
         yield Finding(
             "The bonus drowns the reward", evidence, "a lower --int-coeff, or --int-coeff-fade 0.75"
@@ -137,8 +146,7 @@ def _collapsed_entropy(run: RunRecord) -> Iterator[Finding]:
 
 def _useless_values(run: RunRecord) -> Iterator[Finding]:
     """Before there are rewards, the extrinsic one has nothing to explain."""
-    scores = _series(run, "episode/score")
-    has_rewards = run.config.ext_coeff > 0 and len(scores) and np.ptp(scores[len(scores) // 2 :]) > 0
+    has_rewards = run.config.ext_coeff > 0 and _has_rewards(run)
     name = f"value/explained_variance_{'ext' if has_rewards else 'int'}"
     if (has_rewards or _quarter(run, "int_coeff") > 0) and (late := _quarter(run, name)) < _LEAST_EXPLAINED:
         remedy = "another --learning-rate, --scale-rewards, or --recurrent if observations hide the state"

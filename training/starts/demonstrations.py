@@ -24,7 +24,7 @@ from rnd.util.console import note, say
 from rnd.util.errors import BadInput
 from rnd.util.run_folder import BEST
 
-# The `source` that the settings gave, with the fields of a _RouteFile or with a `digest`.
+# The `source` that the settings gave, with the fields of a _RouteFile or with a `digest` and a `path`.
 Saved = dict[str, Any]
 
 
@@ -77,7 +77,7 @@ def _saved_or_new(config: Config, state: dict[str, Any]) -> Saved:
     if (kept := state.get("demonstration")) and kept["source"] == config.demonstrations:
         return kept
     if path := find_recordings(config.demonstrations or ""):
-        return {"source": config.demonstrations, "digest": content_digest(path)}
+        return {"source": config.demonstrations, "digest": content_digest(path), "path": str(path.resolve())}
     return read_route(config)
 
 
@@ -105,7 +105,8 @@ def demonstrate(config: Config, saved: Saved, trained_on: dict[str, Any] | None 
     """Raises BadInput unless the demonstrations fit these settings."""
     settings, name = route_settings(config, config.seed, trained_on), f"Demonstrations {saved['source']}"
     if "digest" in saved:
-        if (path := find_recordings(saved["source"])) is None or content_digest(path) != saved["digest"]:
+        places = filter(None, map(find_recordings, (saved["source"], saved["path"])))
+        if not (path := next((each for each in places if content_digest(each) == saved["digest"]), None)):
             raise BadInput(
                 f"{name} is gone or has changed since this run began. Put it back, or use another folder"
             )

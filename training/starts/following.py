@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from rnd.environments.actions import checked_choice
 from rnd.environments.as_gymnasium import Atari
 from rnd.environments.atari_env import AtariEnv
 from rnd.environments.codec import Codec
-from rnd.environments.contract import Choice, Environment, EnvSettings
+from rnd.environments.contract import Choice, Environment, EnvSettings, Step
 from rnd.environments.factory import close_or_warn, make_environment
 from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.snapshot import NotRestorable
@@ -32,62 +33,73 @@ class Followed(NamedTuple):
     points: list[Point]
 
 
+class _Played(NamedTuple):
+    frames: list[Frame]  # before each action that could be played
+    steps: list[Step]  # without their frames and infos
+    points: list[Point]
+
+
 def follow_route(env: Environment, settings: EnvSettings, actions: list[Choice], seed: int) -> Followed:
     """As far as it can be played."""
-    frames, rewards, points = _play(env, actions, seed, 0, math.ceil(len(actions) / _MOST_POINTS))
+    every = math.ceil(len(actions) / _MOST_POINTS)
+    frames, steps, points = _play(env, actions, seed, 0, range(0, len(actions), every))
     _try_restarts(env, settings, points)
-    return Followed(_stacked(frames), actions, list(range(len(actions))), [rewards], points)
+    return Followed(
+        _stacked(frames), actions, list(range(len(actions))), [[step.reward for step in steps]], points
+    )
 
 
 def follow_recordings(env: Any, settings: EnvSettings, recordings: Sequence[dict[str, Any]]) -> Followed:
     """An episode that does not replay is taken by its own observations."""
     codec = Codec(Atari(env, None), settings) if isinstance(env, AtariEnv) else env.inner.codec
-    steps = sum(len(recording["actions"]) for recording in recordings)
-    if (size := steps * sum(part.nbytes for part in env.reset(0).values())) > _MOST_FRAME_BYTES:
-        raise BadInput(
-            f"the demonstrations' frames take {size:,} bytes, and the limit is {_MOST_FRAME_BYTES:,}"
-        )
-    whole, all_frames = Followed({}, [], [], [], []), []
+    total = sum(len(recording["actions"]) for recording in recordings)
+    if (size := total * sum(part.nbytes for part in env.reset(0).values())) > _MOST_FRAME_BYTES:
+        raise BadInput(f"its frames take {size:,} bytes, and the limit is {_MOST_FRAME_BYTES:,}")
+    whole, frames, every, fits = Followed({}, [], [], [], []), [], math.ceil(total / _MOST_POINTS), False
     for number, recording in enumerate(recordings):
         try:
             actions = [checked_choice(codec.action, action) for action in recording["actions"]]
-            frames, rewards, points = _follow(
-                env, codec, recording, actions, number, math.ceil(steps / _MOST_POINTS)
-            )
+            kept = range(-len(whole.actions) % every, len(actions), every)
+            played = _follow(env, codec, recording, actions, number, kept)
         except BadInput as error:
             raise BadInput(f"episode {number}: {error}") from error
-        all_frames += frames
+        frames += played.frames
+        fits |= not played.steps or any(recording[name] is not None for name in ("rewards", "observations"))
+        fits |= any(step.points > 0 or step.terminated for step in played.steps)
         whole.actions.extend(actions)
         whole.ages.extend(range(len(actions)))
-        whole.rewards.append(rewards)
-        whole.points.extend(points)
+        whole.rewards.append([step.reward for step in played.steps] or None)
+        whole.points.extend(played.points)
+    if not fits:
+        raise BadInput(
+            "no episode earns a reward or ends here, as if they were of another task, or of other seeds. If "
+            "they are meant so, give their rewards"
+        )
     _try_restarts(env, settings, whole.points)
-    return whole._replace(frames=_stacked(all_frames))
+    return whole._replace(frames=_stacked(frames))
 
 
 def _follow(
-    env: Environment, codec: Codec, recording: dict[str, Any], actions: list[Choice], number: int, every: int
-) -> tuple[list[Frame], list[float] | None, list[Point]]:
+    env: Environment, codec: Codec, recording: dict[str, Any], actions: list[Choice], number: int, kept: range
+) -> _Played:
     # A dataset of Atari has whole screens, which are not what the agent sees.
     seen = [] if isinstance(env, AtariEnv) else (recording["observations"] or [])[: len(actions)]
-    recorded, cause = (
-        [copy_frame(codec.frame(observation, is_final=True)) for observation in seen],
-        "it has no seed",
-    )
+    recorded, cause = [copy_frame(codec.frame(each, is_final=True)) for each in seen], "it has no seed"
     if (seed := recording["seed"]) is not None:
-        frames, rewards, points = _play(env, actions, seed, number, every)
-        if len(rewards) < len(actions):
-            cause = f"only {len(rewards):,} of its {len(actions):,} actions can be played from seed {seed}"
-        elif recording["rewards"] is not None and not np.allclose(rewards, recording["rewards"], 1e-4, 1e-6):
-            cause = f"it earns other rewards here, which sum to {sum(rewards):,.6g}"
-        elif all(
-            _is_alike(ours, theirs, env.spec.actions * env.spec.masked)
-            for ours, theirs in zip(frames, recorded, strict=False)
-        ):
-            return frames, rewards, points
+        frames, steps, _ = played = _play(env, actions, seed, number, kept)
+        paid = (
+            [step.points for step in steps],
+            [step.reward for step in steps],
+        )  # before and after EnvWrappers
+        if len(steps) < len(actions):
+            cause = f"only {len(steps):,} of its {len(actions):,} actions can be played from seed {seed}"
+        elif not any(np.allclose(own, recording["rewards"] or own, 1e-4, 1e-6) for own in paid):
+            cause = f"it earns other rewards here, which sum to {sum(paid[0]):,.6g}"
+        elif all(map(partial(_is_alike, mask_size=env.spec.actions * env.spec.masked), frames, recorded)):
+            return played
     if not recorded:
         raise BadInput(f"{cause}, and it has no observations to learn from instead")
-    return recorded, None, []
+    return _Played(recorded, [], [])
 
 
 def _is_alike(ours: Frame, theirs: Frame, mask_size: int) -> bool:
@@ -97,23 +109,21 @@ def _is_alike(ours: Frame, theirs: Frame, mask_size: int) -> bool:
     return "vector" not in ours or np.allclose(ours["vector"][:end], theirs["vector"][:end], 1e-4, 1e-4)
 
 
-def _play(
-    env: Environment, actions: Sequence[Choice], seed: int, route: int, every: int
-) -> tuple[list[Frame], list[float], list[Point]]:
-    """The frames before the playable actions, their rewards, and a point `every` so many steps."""
-    frames, rewards, points = [copy_frame(env.reset(seed))], [], []
+def _play(env: Environment, actions: Sequence[Choice], seed: int, route: int, kept: range) -> _Played:
+    """With a point after each number of steps that is `kept`."""
+    frames, steps, points = [copy_frame(env.reset(seed))], list[Step](), []
     for number, action in enumerate(actions):
         if not env.allows(action):
             break
-        if number % every == 0 and not env.spec.batched:
+        if number in kept and not env.spec.batched:
             with suppress(NotRestorable):
                 points.append(Point(route, number, env.snapshot().as_start(frames[-1])))
         step = env.step(action)
         frames.append(copy_frame(step.frame))
-        rewards.append(float(step.reward))
+        steps.append(step._replace(frame={}, info={}, reward=float(step.reward)))
         if step.terminated or step.truncated:
             break
-    return frames[: max(1, len(rewards))], rewards, points
+    return _Played(frames[: max(1, len(steps))], steps, points)
 
 
 def _try_restarts(env: Environment, settings: EnvSettings, points: list[Point]) -> None:

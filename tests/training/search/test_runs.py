@@ -90,7 +90,7 @@ def test_neither_a_resume_nor_the_processes_change_a_search(changes):
 @pytest.mark.slow
 def test_it_takes_the_key_and_a_bare_emulator_agrees():
     folder = train({"algorithm": "search", "seed": 100, "total_steps": 3000, "run_dir": "run"})
-    while best_route(folder)["score"] < 100:  # another type of CPU rounds differently, and takes another way
+    while not (folder / "routes").exists():  # another type of CPU rounds differently, and takes another way
         steps = lines(folder)[-1]["agent_steps"]
         assert steps < 100_000
         train({"state_dict": "run", "total_steps": steps + 6000})
@@ -238,5 +238,7 @@ def test_the_report_compares_routes_among_searches_and_never_with_a_policy(capsy
 def test_the_report_draws_a_searchs_score_rooms_and_map():
     write_report([train(SEARCH)], Path("out"))
     names = {path.stem.removeprefix("MontezumaRevenge-") for path in Path("out").glob("*.png")}
-    assert names == {"curve", "interval", "search", "learning", "first-entries-1", "positions-1"}
+    assert names == {"search", "coverage", "learning", "first-entries-1", "positions-1"}
+    write_report([DATA / "format-1" / "montezuma-search"], Path("out"))  # it has a route
     assert "Best route, with restores" in Path("out/index.html").read_text()
+    assert Path("out/MontezumaRevenge-curve.png").exists()
