@@ -41,7 +41,7 @@ def test_a_real_run_gets_a_page_that_needs_no_other_file():
     files = {f"MontezumaRevenge-{name}.{kind}" for name in names for kind in ("png", "pdf")}
     tables = {"results.csv", "summary.csv", "summary.tex", "curves.csv", "improvement.csv"}
     assert {each.name for each in Path("out").iterdir()} == files | tables | {"index.html"}
-    assert re.findall('src="(.{14})', Path("out/index.html").read_text()) == ["data:image/png"] * 8
+    assert re.findall('src="(.{14})', Path("out/index.html").read_text()) == ["data:image/png"] * len(names)
     expected = {"agent_steps": "96", "finished": "True", "rooms_found": "1", "evaluation_score": "0.0"}
     assert table()[0].items() >= expected.items()
 
