@@ -19,7 +19,8 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
 
 # One more than the cores, since many of these tests wait for processes of their own.
-test-all: test $(VENV)/.installed-slow
+test-all: test
+	$(MAKE) $(VENV)/.installed-slow
 	$(BIN)/python -m pytest $(SIDE_BY_SIDE) --numprocesses $$(($$(nproc) + 1)) -m slow $(ARGS)
 
 # torch-xla on its CPU back end, beside the torch that it needs. The flag makes compiling much quicker.

@@ -98,9 +98,13 @@ def _has_improved(run: RunRecord) -> bool:
     return bool(gains[-1] > max(3 * error, max(gains) / 2))
 
 
+def _next_bonus(run: RunRecord) -> str:
+    return {"none": "--bonus rnd", "rnd": "--bonus noveld"}.get(run.config.bonus, "another --bonus")
+
+
 def _no_reward(run: RunRecord) -> Iterator[Finding]:
     scores = _series(run, "route/score") if run.is_search else _scores(run)[0]
-    remedy = "more steps, " + ("--bonus rnd" if run.config.bonus == "none" else "--bonus noveld")
+    remedy = f"more steps, {_next_bonus(run)}"
     if run.is_search and not len(scores):
         yield Finding("No reward was ever seen", "the search has no route", "more steps")
     elif not len(scores):
@@ -161,7 +165,7 @@ def _stalled_coverage(run: RunRecord) -> Iterator[Finding]:
         half := counts[len(counts) // 2]
     ):
         evidence = f"{name} went from {half:,.0f} to {counts[-1]:,.0f} in the second half of the run"
-        remedy = "--bonus rnd" if run.config.bonus == "none" else "--bonus noveld, or a higher --int-coeff"
+        remedy = _next_bonus(run) + " or a higher --int-coeff" * (run.config.bonus != "none")
         yield Finding("Coverage has stalled", evidence, f"{remedy}, unless that is all there is")
 
 
