@@ -113,5 +113,5 @@ class Shows(gymnasium.Env):
 
 class Slow(Steps):
     def step(self, action):
-        time.sleep(0.02)
+        time.sleep(0.5)
         return super().step(action)

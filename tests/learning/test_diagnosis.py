@@ -11,6 +11,8 @@ from tests.runs import TOY, make_run, rnd, train
 
 BRIEF = {"num_workers": 8, "rollout_steps": 64, "num_epochs": 40, "run_dir": "run", "int_coeff_fade": None}
 POLE = BRIEF | {"env_name": "CartPole-v1"}
+# The side that is waited for takes about a hundred times as long, so that a busy machine changes nothing.
+TINY = TOY | {"num_workers": 1, "rollout_steps": 1, "batch_size": 1, "num_epochs": 20, "bonus": "none"}
 FAULTS = {
     "The bonus has died": BRIEF | {"bonus_scale_memory": 1},
     "The bonus drowns the reward": POLE | {"int_coeff": 100},
@@ -19,8 +21,8 @@ FAULTS = {
     "The value function explains nothing": POLE | {"learning_rate": 1e-7},
     "No reward was ever seen": BRIEF | {"bonus": "none"},
     "Coverage has stalled": BRIEF | {"env_name": "tests.tricky:Steps", "bonus": "none"},
-    "The learner mostly waits": TOY | {"env_name": "tests.tricky:Slow", "num_epochs": 20},
-    "The workers mostly wait": TOY | {"ppo_passes": 40, "num_epochs": 20},
+    "The learner mostly waits": TINY | {"env_name": "tests.tricky:Slow"},
+    "The workers mostly wait": TINY | {"ppo_passes": 150},
 }
 
 
@@ -45,4 +47,11 @@ def test_a_reward_that_no_logged_mean_shows_has_been_seen():
     folder = make_run("run", [0] * 30)
     episodes = ({"agent_steps": 1, "env": 0, "score": number == 70} for number in range(200))
     (folder / "episodes.jsonl").write_text("".join(json.dumps(episode) + "\n" for episode in episodes))
+    assert diagnose(*read_runs([folder])) == []
+
+
+def test_coverage_that_was_logged_only_since_a_resume_has_not_stalled():
+    folder = make_run("run", [0] * 30, ExtCoeff=0)
+    with (folder / "metrics.jsonl").open("a") as file:
+        print(json.dumps({"update": 31, "agent_steps": 310, "coverage/positions": 5}), file=file)
     assert diagnose(*read_runs([folder])) == []

@@ -223,5 +223,5 @@ def test_a_simulator_that_fails_ends_the_run_with_its_checkpoint_whole(fault, wo
     settings = BATCH | {"env_kwargs": f"{{fault: {fault}}}"}
     saved = newest(train(settings)).read_bytes()
     Path("break").touch()
-    result = run(settings, num_epochs=5, hang_seconds=8)
+    result = run(settings, num_epochs=5, hang_seconds=8 if fault == "hangs" else 600)
     assert (result.returncode, words in result.stderr, newest("run").read_bytes()) == (1, True, saved)
