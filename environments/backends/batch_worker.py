@@ -93,19 +93,17 @@ class BatchWorker:
         rewards, terminated, truncated = np.where(played, rewards, 0), terminated & played, truncated & played
         within_float32(np.abs(rewards).max())
         points = self._points(rewards, played)
-        self._lengths, self._scores, self._returns = (
-            self._lengths + played,
-            self._scores + points,
-            self._returns + rewards,
-        )
+        self._lengths += played
+        self._scores += points
+        self._returns += rewards
         is_replaced = (terminated | truncated) & (self._mode is AutoresetMode.SAME_STEP)
         out_of_time = ~(terminated | truncated) & (self._lengths >= self._settings.max_steps_per_episode)
-        ends, truncated = terminated | truncated | out_of_time, (truncated | out_of_time) & ~terminated
-        is_logged = ends
-        if out_of_time.any() and not self._takes_mask:
-            if (others := played & ~ends).any():
+        is_logged = ends = terminated | truncated | out_of_time
+        if resets_all := out_of_time.any() and not self._takes_mask:
+            if (played & ~ends).any():
                 warn_once(_CUT_SHORT)
-            ends, truncated = np.ones_like(ends), truncated | others
+            ends = np.ones_like(ends)
+        truncated = ends & played & ~terminated
         arrays["rewards"][here] = rewards.clip(-LARGEST_REWARD, LARGEST_REWARD)
         arrays["terminated"][here], arrays["truncated"][here] = terminated, truncated
         frames = self._codec.frames(observations, info, are_final=ends & ~is_replaced)
@@ -131,9 +129,8 @@ class BatchWorker:
         if "positions" in arrays:
             arrays["positions"][here] = self._positions(info, is_replaced)
         self._lengths[ends], self._scores[ends], self._returns[ends] = 0, 0, 0
-        # One that has reset itself did so without our options, and cannot be left out of a whole reset.
-        resets_anyway = self._settings.reset_options if self._takes_mask else out_of_time.any()
-        due = ends if resets_anyway else ends & ~is_replaced
+        needs_options = self._takes_mask and self._settings.reset_options  # which an autoreset does not get
+        due = ends if resets_all or needs_options else ends & ~is_replaced
         self._write_state(slot, step + 1, self._begin_episodes(due, frames))
         return finished
 
