@@ -161,7 +161,7 @@ def _useless_values(run: RunRecord) -> Iterator[Finding]:
 
 def _stalled_coverage(run: RunRecord) -> Iterator[Finding]:
     name = "coverage/positions" if "coverage/positions" in run.metrics else "coverage/states"
-    if len(counts := run.metrics.get(name, [])) and counts[-1] <= (1 + _LEAST_GROWTH) * (
+    if len(counts := run.metrics.get(name, np.zeros(0))) and counts[-1] <= (1 + _LEAST_GROWTH) * (
         half := counts[len(counts) // 2]
     ):
         evidence = f"{name} went from {half:,.0f} to {counts[-1]:,.0f} in the second half of the run"
