@@ -78,8 +78,13 @@ def _moments_of_bytes(samples: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
         yield count, total.double() / count, (count * squares - total * total).double() / count**2
 
 
+def standardize(samples: Tensor, mean: Tensor, inverse_std: Tensor) -> Tensor:
+    """clip((x - mean) / std, -5, 5), element by element, in float32."""
+    return (samples.float() - mean).mul_(inverse_std).clamp_(-CLIP, CLIP)
+
+
 class Standardizer(nn.Module):
-    """x -> clip((x - mean) / std, -5, 5), element by element."""
+    """Standardizes by the running statistics of each element."""
 
     mean: Tensor
     inverse_std: Tensor
@@ -92,7 +97,7 @@ class Standardizer(nn.Module):
 
     def forward(self, samples: Tensor) -> Tensor:
         """[..., *shape] of any dtype -> float32 of the same shape."""
-        return (samples.float() - self.mean).mul_(self.inverse_std).clamp_(-CLIP, CLIP)
+        return standardize(samples, self.mean, self.inverse_std)
 
     def update(self, samples: Tensor) -> None:
         """Add `samples`, [B, *shape], to the statistics."""

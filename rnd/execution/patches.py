@@ -5,6 +5,7 @@ batch is held as its distinct cells and a map of where each lies, and a convolut
 into the next. Outputs and gradients are those of the plain convolution, to rounding.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -34,6 +35,17 @@ class Patchwork(NamedTuple):
     @property
     def distinct_share(self) -> float:
         return len(self.cells) / self.ids.numel()
+
+    def map_pixels(self, function: Callable[..., Tensor], *images: Tensor) -> "Patchwork":
+        """As `function(batch, *images)`, which must work pixel by pixel. Each of `images` is [C, H, W]."""
+        (_, rows, columns), side = self.ids.shape, self.side
+        places = _places(self.ids).int().expand_as(self.ids)
+        pairs, ids = distinct_rows(torch.stack([self.ids, places], dim=-1).view(-1, 2))
+        cut = (image.unfold(1, side, side).unfold(2, side, side).movedim(0, 2) for image in images)
+        others = (cells.reshape(rows * columns, -1).index_select(0, pairs[:, 1]) for cells in cut)
+        return Patchwork(
+            function(self.cells.index_select(0, pairs[:, 0]), *others), ids.view_as(self.ids), side
+        )
 
     def convolve(self, weight: Tensor, bias: Tensor | None, stride: int) -> "Patchwork":
         """Apply `weight`, [O, C, K, K]. K and `stride` are in pixels, and multiples of `side`."""

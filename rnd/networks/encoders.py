@@ -76,9 +76,11 @@ class NatureEncoder(Encoder):
             self.features += self.convolutions.features
 
     def forward(self, stacks: Stacks) -> Tensor:
-        parts = self.preprocessor.standardize(stacks)
-        if self.convolutions is not None:
-            parts["image"] = self.convolutions(parts["image"].flatten(1, 2))
+        parts, standardizers = dict(stacks), dict(self.preprocessor.standardizers.items())
+        if self.convolutions is not None:  # they standardize each distinct patch only once
+            parts["image"] = self.convolutions(parts["image"].flatten(1, 2), standardizers.get("image"))
+        if "vector" in standardizers:
+            parts["vector"] = standardizers["vector"](parts["vector"])
         return _concatenate(parts)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rnd.execution.patches import Patchwork
+from rnd.normalizers import Standardizer, standardize
 
 RELU_GAIN = math.sqrt(2)
 SMALLEST_IMAGE = 36  # the side that the three convolutions reduce to one pixel
@@ -52,14 +53,23 @@ class Convolutions(nn.Module):
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self.features = channels * height * width
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, standardizer: Standardizer | None = None) -> Tensor:
+        """A `standardizer` is applied first, to each of the frames that are stacked along C."""
+        moments = []
+        if standardizer is not None:
+            frames = images.shape[1] // len(standardizer.mean)
+            moments = [each.repeat(frames, 1, 1) for each in (standardizer.mean, standardizer.inverse_std)]
         if self.shares_patches:
             patchwork = Patchwork.of(images, side=_CONVOLUTIONS[0][2])
+            if moments and patchwork.distinct_share <= _MOST_DISTINCT:
+                patchwork = patchwork.map_pixels(standardize, *moments)
             if patchwork.distinct_share <= _MOST_DISTINCT:
                 for weight, bias, stride in self._weights():
                     patchwork = patchwork.convolve(weight, bias, stride)
                     self._activate(patchwork.cells)
                 return patchwork.flattened()
+        if moments:
+            images = standardize(images, *moments)
         # Stacking on the last axis makes that layout while the pixels are still bytes, on every device.
         hidden = torch.stack(images.unbind(1), dim=-1).float().permute(0, 3, 1, 2)
         for weight, bias, stride in self._weights():

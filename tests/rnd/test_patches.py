@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from rnd.execution.patches import Patchwork, distinct_rows
 from rnd.networks.layers import Convolutions, share_patches
+from rnd.normalizers import Standardizer
 
 
 def scenes(shape, batch=40):
@@ -35,22 +36,35 @@ def test_repeated_rows_are_kept_once():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "slope"),
-    [((4, 84, 84), torch.uint8, 0.0), ((3, 37, 50), torch.uint8, 0.0), ((1, 47, 61), torch.float32, 0.2)],
+    ("shape", "dtype", "slope", "frames"),
+    [
+        ((4, 84, 84), torch.uint8, 0.0, 0),
+        ((3, 37, 50), torch.uint8, 0.0, 0),
+        ((1, 47, 61), torch.float32, 0.2, 0),
+        ((6, 37, 50), torch.uint8, 0.0, 2),
+    ],
 )
-def test_shared_patches_give_the_plain_outputs_and_gradients(monkeypatch, shape, dtype, slope):
-    def outputs_and_gradients(network):
-        outputs = network(images)
+def test_shared_patches_give_the_plain_outputs_and_gradients(monkeypatch, shape, dtype, slope, frames):
+    """With `frames`, so many are stacked, and they are standardized."""
+
+    def outputs_and_gradients(network, *inputs):
+        outputs = network(*inputs)
         return outputs, torch.autograd.grad(outputs, list(network.parameters()), upstream)
 
     images, plain = scenes(shape).to(dtype), Convolutions(shape, slope, input_scale=1 / 255)
     for layer in plain.layers:
         torch.nn.init.normal_(layer.bias, std=0.1)
     upstream, shared = torch.randn(len(images), plain.features) / len(images), copy.deepcopy(plain)
-    expected = outputs_and_gradients(plain)
+    standardizer, standardized = None, images
+    if frames:
+        standardizer = Standardizer((shape[0] // frames, *shape[1:]))
+        standardizer.update(255 * torch.rand(3, *standardizer.mean.shape))
+        standardized = standardizer(images.unflatten(1, (frames, -1))).flatten(1, 2)
+    expected = outputs_and_gradients(plain, standardized)
+    assert_close(outputs_and_gradients(plain, images, standardizer), expected)
     share_patches(shared)
     monkeypatch.setattr(functional, "conv2d", lambda *_: pytest.fail("took the plain way"))
-    assert_close(outputs_and_gradients(shared), expected, atol=2e-5, rtol=1e-4)
+    assert_close(outputs_and_gradients(shared, images, standardizer), expected, atol=2e-5, rtol=1e-4)
 
 
 def test_pictures_that_share_little_take_the_plain_way(monkeypatch):
