@@ -89,9 +89,9 @@ def read_settings(path: Path) -> list[Entry]:
 
 
 def _algorithm_layers(algorithm: str, preset: str) -> list[Layer]:
-    """What an algorithm changes in a preset. The presets themselves are for PPO, which has no such file."""
+    """What an algorithm changes in a preset."""
     path = _FOLDER / "algorithms" / f"{algorithm}.yaml"
-    sections = yaml.safe_load(path.read_text()) if path.exists() else {}
+    sections = yaml.safe_load(path.read_text())
     return [read_layer(entries_of(sections.get(name, {}), str(path))) for name in ("every", preset)]
 
 

@@ -1,2 +1,2 @@
-# The paper's settings with a short warm-up, for a GPU or a TPU. They are the schema's defaults.
+# The paper's networks and rollouts, for a GPU or a TPU. algorithms/ppo.yaml has PPO's values, which learn sooner.
 EnvName: MontezumaRevengeNoFrameskip-v4
