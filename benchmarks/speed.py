@@ -14,7 +14,12 @@ from rnd.util.machine import available_cores
 
 _PHASES = ("environments", "inference", "learning", "saving")
 # CleanRL's defaults. Neither side warms up.
-_SAME_WORK = harness.CPU | {"ppo_passes": 4, "rnd_update_proportion": 0.25, "num_init_steps": 0}
+_SAME_WORK = harness.CPU | {
+    "preset": "paper",
+    "ppo_passes": 4,
+    "rnd_update_proportion": 0.25,
+    "num_init_steps": 0,
+}
 
 _TINY_POLICY = {"bonus": "none", "encoder": "mlp", "hidden_size": 4, "frame_stack": 1, "ppo_passes": 1}
 _SLEEPING = "benchmarks.idle_task:Sleeping-v0"

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from rnd.training.algorithms.table import ALGORITHMS
 from rnd.training.commands.flags import shown_default
-from rnd.training.settings import DEFAULT_PRESET, PRESETS, Request
+from rnd.training.settings import PRESETS, Request
+from rnd.util.config.files import read_file
+from rnd.util.config.layers import combine, read_layer
 from rnd.util.config.schema import Config, key_of, scope_of
 
 PAGE = Path(__file__).with_name("settings.md")
@@ -40,7 +42,7 @@ def tables() -> str:
             f"| `{key_of(name)}` | {shown_default(name)} | {_range(name)} | {field.description}{only} |"
         )
 
-    presets = {name: Request.read(name).on_preset() for name in PRESETS if name != DEFAULT_PRESET}
+    presets = {name: Request.read(name).on_preset() for name in PRESETS}
     lines += [
         "",
         "## Where the presets differ from the defaults",
@@ -51,11 +53,13 @@ def tables() -> str:
         "",
         "## What each algorithm changes",
         "",
-        "A blank is PPO's value in that preset, or the default.",
+        "A blank is PPO's value in that preset, but for `montezuma`, where it is the default.",
     ]
     for algorithm in list(ALGORITHMS)[1:]:
         own = {name: Request(name, flags={"algorithm": algorithm}).on_preset() for name in PRESETS}
-        bases = [Request(name).on_preset().replace(algorithm=algorithm) for name in PRESETS]
+        bases = [
+            combine(read_layer(read_file(path))).replace(algorithm=algorithm) for path in PRESETS.values()
+        ]
         lines += ["", f"### {algorithm}", "", *_table(own, bases)]
     return "\n".join(lines) + "\n"
 

@@ -47,6 +47,19 @@ class Maze(gymnasium.Env):
         return screen
 
 
+class Trail(Maze):
+    """Each column further pays, so that a search finds better and better routes."""
+
+    def reset(self, seed=None, options=None):
+        self.furthest = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        position, _, *rest = super().step(action)
+        before, self.furthest = self.furthest, max(self.furthest, position[0])
+        return position, float(self.furthest - before), *rest
+
+
 class Odometer(gymnasium.Env):
     """It never ends, and shows a sum of all its actions and draws. `steps` counts over all instances."""
 

@@ -174,6 +174,10 @@ class Learner:
         self._agent.load_state_dict(state, replay_file)
         self._publish()
 
+    def apply(self, function: Callable[..., object], *arguments: Any) -> None:
+        """`function(agent, *arguments)`, for what only one algorithm's agent can do."""
+        function(self._agent, *arguments)
+
     def load_actor(self, weights: Tensor) -> None:
         self._actor.load(weights)
 

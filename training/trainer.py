@@ -8,11 +8,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from rnd.environments.backends.pool import WorkerPool
 from rnd.environments.contract import EnvSettings, EnvSpec
-from rnd.environments.starts import MakeStarts
 from rnd.training.collect.actor import Actor
 from rnd.training.collect.buffers import SharedModel
 from rnd.training.collect.log import EpisodeLog
@@ -43,7 +42,20 @@ class Lockstep(NamedTuple):
     learner: Child[Learner]
 
 
-def start_runner(run: Run, loop: Lockstep, starts: MakeStarts | None = None) -> tuple[Runner, str]:
+class Turns(Protocol):
+    """Other work that takes some of a run's updates. It may give the runner new episodes."""
+
+    def play(self, update: int) -> dict[str, float] | None:
+        """That update's metrics, or None if it is the learner's. It changes nothing if it raises Stopped."""
+
+    def summary(self) -> tuple[dict[str, float], str]:
+        """Metrics for every update, and words for the progress bar."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """More entries for the checkpoint's `state`."""
+
+
+def start_runner(run: Run, loop: Lockstep) -> tuple[Runner, str]:
     """The runner in this process, with a pool of workers. Returns it, and the name of its actor's device."""
     kind, config, spec, placement = loop.kind, run.config, run.spec, run.placement
     settings, processes = config.section(EnvSettings), placement.env_processes
@@ -52,8 +64,6 @@ def start_runner(run: Run, loop: Lockstep, starts: MakeStarts | None = None) -> 
     device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
     if placement.actor != "xla":
         actor = kind.actor(build_policy(kind, config, spec), loop.slots, device, config, placement.envs)
-    if starts:
-        pool.set_starts(starts)
     runner = ParallelEnvironmentRunner(config, spec, pool, actor, loop.slots, loop.model, run.stop)
     return runner, device.description
 
@@ -63,8 +73,12 @@ def run_rnd_trainer(
     build_agent: Callable[[AgentContext], Agent],
     run: Run,
     start_runner: Callable[[Run, Lockstep], tuple[Runner, str]] = start_runner,
+    prepare: Callable[[Run, Lockstep, Any], Turns | None] = lambda *_: None,
 ) -> None:
-    """Train until the budget is spent, or until a stop request, which raises Stopped after a save."""
+    """Train until the budget is spent, or until a stop request, which raises Stopped after a save.
+
+    `prepare` is given the runner once the learner is ready, before any episode begins or resumes.
+    """
     config, spec, placement = run.config, run.spec, run.placement
     policy = build_policy(kind, config, spec)
     layout = kind.slot_layout(config, spec, policy.hidden_state_size, len(placement.envs))
@@ -74,13 +88,15 @@ def run_rnd_trainer(
         learner = children.start(
             "learner", Learner, kind, config, spec, placement, slots, model, run.stop, build_agent
         )
-        runner, actor_device = start_runner(run, Lockstep(kind, children, slots, model, learner))
+        runner, actor_device = start_runner(run, loop := Lockstep(kind, children, slots, model, learner))
         learner.reply()
         names = {"actor": actor_device} | learner.call(Learner.describe_devices)
         say(f"Devices:     learner on {names['learner']}, actor on {names['actor']}")
+        turns = prepare(run, loop, runner)
         if state := run.take_saved_state():
             learner.call(Learner.load_state_dict, state.pop("learner"), run.replay_file)
             resume(runner, state.pop("runner"), run.progress.update)
+            del state
         else:
             if lacks_statistics(config, weights := run.take_initial_weights(kind)):
                 warm_up(config, spec, runner, lambda *filled: learner.call(Learner.warm_up, *filled))
@@ -92,32 +108,41 @@ def run_rnd_trainer(
         evaluation = BackgroundEvaluation(run, kind, children, model)
         with run.stop.deferring():
             with run.training():
-                _loop(run, runner, learner, slots, evaluation, boundary)
+                _loop(run, runner, loop, evaluation, boundary, turns)
             evaluation.finish()
 
 
 def _loop(
     run: Run,
     runner: Runner,
-    learner: Child[Learner],
-    slots: list[SharedArrays],
+    loop: Lockstep,
     evaluation: BackgroundEvaluation,
     boundary: dict[str, Any],
+    turns: Turns | None,
 ) -> None:
-    lag = run.config.policy_lag
+    lag, learner = run.config.policy_lag, loop.learner
 
     def state(replay_file: Path | None) -> dict[str, Any]:
-        runners = run.ranks.gather(boundary)
-        return (
-            {"learner": learner.call(Learner.state_dict, replay_file), "runner": join_states(runners)}
-            if runners
-            else {}
-        )
+        if not (runners := run.ranks.gather(boundary)):
+            return {}
+        own = {"learner": learner.call(Learner.state_dict, replay_file), "runner": join_states(runners)}
+        return own | (turns.state_dict() if turns else {})
+
+    def record(metrics: dict[str, float], log: EpisodeLog) -> None:
+        more, words = turns.summary() if turns else ({}, "")
+        run.record(run.config.steps_per_update, metrics | more, log, remark=words)
+        evaluation.after_update(state)
+        if run.save_is_due():
+            run.save(state)
 
     run.save(state)  # so that no later start has to warm up again
     ahead: tuple[int, EpisodeLog] | None = None
     with suppress(Stopped):
         for update in range(run.progress.update + 1, run.last_update + 1):
+            if turns and (metrics := turns.play(update)) is not None:
+                boundary = runner.state_dict()
+                record(metrics, EpisodeLog([], [], {}))
+                continue
             with run.ranks.together():
                 run.stop.check()
                 (slot, log), ahead = ahead or runner.collect(update), None
@@ -138,11 +163,8 @@ def _loop(
             boundary = next_boundary
             metrics |= {f"time/{phase}_seconds": value for phase, value in seconds.items()}
             if run.spec.position_keys:
-                log = log._replace(positions=positions_of(slots[slot]))
-            run.record(run.config.steps_per_update, metrics, log)
-            evaluation.after_update(state)
-            if run.save_is_due():
-                run.save(state)
+                log = log._replace(positions=positions_of(loop.slots[slot]))
+            record(metrics, log)
     run.save(state)
 
 

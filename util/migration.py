@@ -56,6 +56,7 @@ def migrate(checkpoint: State) -> State:
     else:
         _rename(state, describer="cell_encoder")
         _rename(state["archive"], slots="buckets")
+        state["archive"]["surpassed"] = []
         _rename(state["archive"]["table"], gain="positive_return")
     return checkpoint
 

@@ -29,6 +29,7 @@ class Trajectory(NamedTuple):
     actions: Tensor  # [T, *action shape]
     ages: Tensor  # [T]: steps since the episode began
     stack: int
+    cloned: Tensor | None = None  # the steps to imitate, unless all are
 
     def stacks(self, steps: Tensor) -> dict[str, Tensor]:
         """Each part [B, stack, *shape], at `steps`, [B]. A young episode repeats its first frame."""
@@ -68,10 +69,9 @@ class Imitation:
         weight: float,
         extrinsic: ExtrinsicRewards,
         executor: Executor,
-        expert: Trajectory | None = None,
     ) -> None:
         self.buffer, self._weight, self._extrinsic, self._executor = buffer, weight, extrinsic, executor
-        self._expert = expert
+        self.expert: Trajectory | None = None
         self._returns = torch.zeros(0)  # of every step, in the values' unit; 0 where it is not to be drawn
         self._fill = 0.0
         self._replayed: list[tuple[Tensor, Tensor]] = []  # steps, and their new values on the device
@@ -99,8 +99,9 @@ class Imitation:
             assert loss.per_sample is not None
             self._replayed.append((steps.view(1, -1), loss.per_sample))
             metrics |= loss.metrics
-        if (expert := self._expert) is not None:
-            shown = torch.randint(len(expert.actions), (EXPERT_SAMPLES,), generator=generator)
+        if (expert := self.expert) is not None:
+            cloned = torch.arange(len(expert.actions)) if expert.cloned is None else expert.cloned
+            shown = cloned[torch.randint(len(cloned), (EXPERT_SAMPLES,), generator=generator)]
             metrics |= self._backward(
                 policy, EXPERT_WEIGHT, expert.stacks(shown), expert.actions[shown]
             ).metrics

@@ -8,7 +8,7 @@ from torch import Tensor
 from rnd import losses
 from rnd.agents.actor_critic import ActorCriticSettings, Dataset, Minibatch, two_stream_gae
 from rnd.agents.extrinsic import ExtrinsicRewards
-from rnd.agents.imitation import Imitation, Trajectory
+from rnd.agents.imitation import Imitation
 from rnd.agents.train_state import Schedule, TrainState
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.bonus import Bonus
@@ -57,7 +57,7 @@ def ppo_loss(policy: Policy, batch: Minibatch, settings: PPOSettings) -> Loss:
 
 
 class PPOAgent:
-    """Trains a policy and any bonus. It may imitate its own `trajectories` and an `expert`'s."""
+    """Trains a policy and any bonus. It may imitate its own `trajectories`, and an expert's."""
 
     def __init__(
         self,
@@ -66,12 +66,11 @@ class PPOAgent:
         settings: PPOSettings,
         executor: Executor,
         trajectories: TrajectoryBuffer | None = None,
-        expert: Trajectory | None = None,
     ) -> None:
         self.policy, self.settings, self.executor = policy, settings, executor
         self.extrinsic = ExtrinsicRewards(settings, executor.peers)
         self.intrinsic = IntrinsicRewards(bonus, settings, executor)
-        self.imitation = Imitation(trajectories, settings.self_imitation, self.extrinsic, executor, expert)
+        self.imitation = Imitation(trajectories, settings.self_imitation, self.extrinsic, executor)
         self.state = TrainState(policy, self.extrinsic.modules | self.intrinsic.modules, settings, executor)
 
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:

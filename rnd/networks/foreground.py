@@ -8,6 +8,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from rnd.spec import ExtensionError, Spec, check_option
 SCENE_TOLERANCE = 0.07  # the fraction of pixels that may differ within a scene
 _CANDIDATES = 64  # of a rollout's frames, about so many may begin a scene
 _CONTRAST, _LIMIT = 10.0, 2.5  # gray levels to one unit, and the most units
+_QUIET_ENERGY, _PRIOR_FRAMES = 0.25, 10.0  # a pixel with a higher mean square is damped down to it
 _SCENE_UNITS = 8.0  # the code of the scene weighs about as much as a sprite
 
 
@@ -25,11 +27,20 @@ class Scenes(Preprocessor):
 
     backgrounds: Tensor
     count: Tensor
+    # Where it `damps`, for each scene: the frames seen, each pixel's sum of squares in them, and its gain.
+    seen: Tensor
+    energy: Tensor
+    gains: Tensor
 
-    def __init__(self, spec: Spec, places: int) -> None:
+    def __init__(self, spec: Spec, places: int, damps: bool) -> None:
         super().__init__(replace(spec, normalize_images=False))
         self.register_buffer("backgrounds", torch.zeros(places, *spec.shapes["image"]).flatten(1))
         self.register_buffer("count", torch.zeros(()))
+        self.damps = damps
+        if damps:
+            self.register_buffer("seen", torch.full((places, 1), _PRIOR_FRAMES))
+            self.register_buffer("energy", torch.zeros_like(self.backgrounds))
+            self.register_buffer("gains", torch.ones_like(self.backgrounds))
 
     def nearest(self, pixels: Tensor) -> Tensor:
         """[..., pixels] float32 -> [...] int64, by Euclidean distance."""
@@ -39,6 +50,9 @@ class Scenes(Preprocessor):
         is_free = torch.arange(len(self.backgrounds), device=device) >= self.count
         return closeness.masked_fill(is_free, -math.inf).argmax(-1)
 
+    def foreground(self, pixels: Tensor, nearest: Tensor) -> Tensor:
+        return (pixels - self.backgrounds[nearest]).div_(_CONTRAST).clamp_(-_LIMIT, _LIMIT)
+
     def update_statistics(self, frames: Stacks) -> None:
         super().update_statistics(frames)
         images = frames["image"].flatten(1)
@@ -46,33 +60,55 @@ class Scenes(Preprocessor):
         while math.gcd(stride, len(images)) > 1:  # or it would meet only some of the environments
             stride += 1
         backgrounds, count = self.backgrounds.cpu().clone(), int(self.count.cpu())
-        for image in self.peers.join(images[::stride].cpu().unsqueeze(0))[0]:
+        candidates = self.peers.join(images[::stride].cpu().unsqueeze(0))[0]
+        for image in candidates:
             is_known = ((backgrounds[:count] != image).sum(1) <= SCENE_TOLERANCE * len(image)).any()
             if not is_known and count < len(backgrounds):
                 backgrounds[count], count = image, count + 1
         self.backgrounds.copy_(backgrounds)
         self.count.copy_(torch.tensor(float(count)))
+        if self.damps:
+            nearest = self.nearest(pixels := candidates.float().to(self.count.device))
+            members = (torch.arange(len(self.seen), device=nearest.device).unsqueeze(1) == nearest).float()
+            self.seen += members.sum(1, keepdim=True)
+            self.energy += members @ self.foreground(pixels, nearest).square()
+            self.gains.copy_((self.energy / self.seen / _QUIET_ENERGY).clamp(min=1).rsqrt())
 
 
 class ForegroundEncoder(Encoder):
-    """Each image less the background of its scene, a one-hot code of the newest scene, and any vector."""
+    """Each image less the background of its scene, a one-hot code of the newest scene, and any vector.
+
+    Args:
+        by_scene: each scene has its own order of the pixels, since the player's usual places are alike in
+            rooms that need opposite actions. Its busy pixels, such as flickering lava, are damped.
+        ends: only the oldest and the newest frame of a stack are used, for a long memory at the cost of two.
+    """
 
     remembers_frames = True
+    orders: Tensor
 
-    def __init__(self, spec: Spec, scenes: int = 32) -> None:
+    def __init__(self, spec: Spec, scenes: int = 32, by_scene: bool = False, ends: bool = False) -> None:
         super().__init__()
         if "image" not in spec.shapes:
             raise ExtensionError("it needs an image, and this environment's observations have none")
         check_option("scenes", scenes, 1, 1024)
-        self.scenes = Scenes(spec, scenes)
-        numbers = self.scenes.backgrounds.shape[1] + spec.shapes.get("vector", (0,))[0]
-        self.features = spec.frame_stack * numbers + scenes
+        self.scenes = Scenes(spec, scenes, damps=by_scene)
+        self._stride = max(1, spec.frame_stack - 1) if ends else 1
+        pixels, random = self.scenes.backgrounds.shape[1], np.random.RandomState(0)  # whose stream is frozen
+        if by_scene:
+            orders = np.array([random.permutation(pixels) for _ in range(scenes)])
+            self.register_buffer("orders", torch.from_numpy(orders), persistent=False)
+        frames = len(range(0, spec.frame_stack, self._stride))
+        self.features = frames * (pixels + spec.shapes.get("vector", (0,))[0]) + scenes
 
     def forward(self, stacks: Stacks) -> Tensor:
-        parts, backgrounds = self.scenes.standardize(stacks), self.scenes.backgrounds
+        parts = self.scenes.standardize({name: part[:, :: self._stride] for name, part in stacks.items()})
         pixels = parts["image"].flatten(2).float()
         nearest = self.scenes.nearest(pixels)
-        foreground = (pixels - backgrounds[nearest]).div_(_CONTRAST).clamp_(-_LIMIT, _LIMIT)
-        code = _SCENE_UNITS * (nearest[:, -1:] == torch.arange(len(backgrounds), device=nearest.device))
+        foreground, newest = self.scenes.foreground(pixels, nearest), nearest[:, -1:]
+        if self.scenes.damps:
+            foreground *= self.scenes.gains[nearest]
+            foreground = foreground.gather(2, self.orders[newest].expand_as(foreground))
+        code = _SCENE_UNITS * (newest == torch.arange(len(self.scenes.backgrounds), device=newest.device))
         vector = [parts["vector"].flatten(1)] if "vector" in parts else []
         return torch.cat([foreground.flatten(1), code, *vector], dim=1)

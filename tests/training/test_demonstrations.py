@@ -41,7 +41,7 @@ def write_descent():
 
 def restarting(steps, **settings):
     config = Config(demonstrations="search", **settings)
-    frames, _, _, rewards, points = demonstrate(config, read_route(config))
+    frames, _, _, rewards, points, _ = demonstrate(config, read_route(config))
     env, chosen = (
         make_environment(config.section(EnvSettings)),
         [point for point in points if point.step in steps],

@@ -22,15 +22,18 @@ from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
 from rnd.training.collect.actor import LocalActor, build_distribution
 from rnd.training.collect.buffers import played_rollout, slot_layout
+from rnd.training.collect.runner import ParallelEnvironmentRunner
 from rnd.training.collect.states import States
-from rnd.training.learner import AgentContext, score_only_played_steps, warm_up_normalizers
+from rnd.training.learner import AgentContext, Learner, score_only_played_steps, warm_up_normalizers
 from rnd.training.networks import PolicyKind, agent_settings
 from rnd.training.ram import lockstep_bytes
 from rnd.training.runs.algorithm import Algorithm
 from rnd.training.runs.run import Run
+from rnd.training.search.loop import search_bytes
 from rnd.training.starts.demonstrations import check_demonstrations, load_demonstrations
 from rnd.training.starts.following import Followed
-from rnd.training.trainer import run_rnd_trainer, start_runner
+from rnd.training.starts.searching import SearchTurns, check_turns
+from rnd.training.trainer import Lockstep, Turns, run_rnd_trainer
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from rnd.util.placement import Placement
@@ -72,7 +75,7 @@ class OnPolicyAgent:
 
     def __init__(self, agent: PPOAgent | A2CAgent, context: AgentContext, interruptible: bool) -> None:
         self.state, self.intrinsic, self.interruptible = agent.state, agent.intrinsic, interruptible
-        self._agent, self._slots = agent, context.slots
+        self._agent, self._slots, self._context = agent, context.slots, context
         score_only_played_steps(self.intrinsic, context)
 
     def warm_up(self, slot: int, steps: int) -> None:
@@ -93,6 +96,16 @@ class OnPolicyAgent:
         self.intrinsic.after_update()
         return metrics
 
+    def clone(self, expert: Followed) -> None:
+        """From now on, imitate these episodes."""
+        self._agent.imitation.expert = Trajectory(
+            {name: torch.from_numpy(part) for name, part in expert.frames.items()},
+            torch.from_numpy(np.array(expert.actions, self._context.spec.action_dtype)),
+            torch.tensor(expert.ages),
+            self._context.config.frame_stack,
+            expert.waypoints and torch.from_numpy(expert.waypoints.steps[:-1]),
+        )
+
     def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
         trajectories = self._agent.imitation.buffer
         return {} if trajectories is None else {"trajectories": trajectories.state_dict()}
@@ -107,31 +120,28 @@ class OnPolicyAgent:
 
 
 def _train_ppo(run: Run) -> None:
-    if not run.config.demonstrations:
-        return run_rnd_trainer(PPO_POLICY, build_ppo, run)
-    followed, starts = load_demonstrations(run)
-    return run_rnd_trainer(
-        PPO_POLICY, partial(_build_with_expert, followed), run, partial(start_runner, starts=starts)
-    )
+    demonstrated = [load_demonstrations(run)] if run.config.demonstrations else []
+
+    def prepare(run: Run, loop: Lockstep, runner: ParallelEnvironmentRunner) -> Turns | None:
+        def teach(followed: Followed) -> None:
+            if starts := followed.starts(run.config.seed):
+                runner.set_starts(starts)
+            loop.learner.call(Learner.apply, OnPolicyAgent.clone, followed._replace(points=[]))
+
+        if demonstrated:
+            teach(demonstrated.pop())  # popped, as its frames may be large
+        return SearchTurns(run, loop.children, teach, runner.reset) if run.config.search_steps else None
+
+    run_rnd_trainer(PPO_POLICY, build_ppo, run, prepare=prepare)
 
 
-def _build_with_expert(followed: Followed, context: AgentContext) -> OnPolicyAgent:
-    frames = {name: torch.from_numpy(part) for name, part in followed.frames.items()}
-    actions = torch.from_numpy(np.array(followed.actions, context.spec.action_dtype))
-    return build_ppo(
-        context, Trajectory(frames, actions, torch.tensor(followed.ages), context.config.frame_stack)
-    )
-
-
-def build_ppo(context: AgentContext, expert: Trajectory | None = None) -> OnPolicyAgent:
+def build_ppo(context: AgentContext) -> OnPolicyAgent:
     config = context.config
     # At lag 0 the correction would only find the actor's numbers again.
     settings = agent_settings(
         PPOSettings, config, lag_correction=config.lag_correction and config.policy_lag > 0
     )
-    agent = PPOAgent(
-        context.policy, context.bonus, settings, context.executor, _trajectories(context), expert
-    )
+    agent = PPOAgent(context.policy, context.bonus, settings, context.executor, _trajectories(context))
     return OnPolicyAgent(agent, context, interruptible=True)
 
 
@@ -153,7 +163,7 @@ def _trajectories(context: AgentContext) -> TrajectoryBuffer | None:
         config.num_workers,
         config.ext_reward_discount,
         (spec.action_shape, spec.action_dtype),
-        ranked=not config.demonstrations,
+        ranked=not config.restarts,
     )
 
 
@@ -163,11 +173,12 @@ def _check(config: Config) -> None:
             "SelfImitation replays single steps, whose hidden states would be stale, so it does not work "
             "with Recurrent. Add --no-recurrent, or --self-imitation 0"
         )
-    if config.demonstrations and config.recurrent:
+    if config.restarts and config.recurrent:
         raise BadInput(
-            "Demonstrations restarts episodes in their middle, with no hidden state, so it does not work "
-            "with Recurrent. Add --no-recurrent"
+            f"{'SearchSteps' if config.search_steps else 'Demonstrations'} restarts episodes in their "
+            "middle, with no hidden state, so it does not work with Recurrent. Add --no-recurrent"
         )
+    check_turns(config)
 
 
 def on_policy_bytes(kind: PolicyKind, config: Config, spec: EnvSpec, placement: Placement) -> int:
@@ -177,8 +188,11 @@ def on_policy_bytes(kind: PolicyKind, config: Config, spec: EnvSpec, placement: 
     )
     # The buffer is held twice while it is loaded, and each rank receives the frames of all, also twice.
     joined = layout_bytes(slot_layout(config, spec, 0, config.num_workers)) * (placement.rank.count > 1)
-    return lockstep_bytes(kind, config, spec, placement) + 2 * (trajectories + joined) * bool(
-        config.self_imitation
+    imitation = 2 * (trajectories + joined) * bool(config.self_imitation)
+    return (
+        lockstep_bytes(kind, config, spec, placement)
+        + imitation
+        + search_bytes(config, spec) * bool(config.search_steps)
     )
 
 

@@ -9,6 +9,7 @@ import torch
 
 from rnd.environments.contract import EnvSpec
 from rnd.environments.slots import policy_views
+from rnd.environments.starts import MakeStarts
 from rnd.environments.vector import VectorEnvironment
 from rnd.training.collect.actor import Actor, random_actions
 from rnd.training.collect.buffers import SharedModel, cut_out_resets
@@ -65,6 +66,9 @@ class ParallelEnvironmentRunner:
         self._weights = torch.zeros(0)
         self._slot = 0
         self._columns = slice(environments.envs.start, environments.envs.stop)
+
+    def set_starts(self, make: MakeStarts) -> None:
+        self._environments.set_starts(make)
 
     def refresh_weights(self, weights: torch.Tensor | None = None) -> None:
         """Act with the shared model's weights from now on. The learner must be idle."""

@@ -3,6 +3,7 @@
 import argparse
 import os
 import textwrap
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from rnd.version import __version__
 
 _EXAMPLES = {
     "train": """
-  rnd train                                              the paper's settings, for a GPU
-  rnd train --preset montezuma-fast                      Montezuma's Revenge on a CPU
+  rnd train --preset montezuma-restores                  Montezuma's Revenge on a CPU, with a search
+  rnd train --preset montezuma-fast                      the same by RND alone
+  rnd train                                              RND at the paper's size, for a GPU
   rnd train --preset vector --env-name CartPole-v1       any Gymnasium environment
   rnd train --preset continuous --env-name Pendulum-v1   continuous actions
   rnd train --preset vector --bonus my_module:MyBonus    your own intrinsic reward
@@ -37,9 +39,14 @@ _EXAMPLES = {
     "doctor": """
   rnd doctor runs/my-run                                 what is wrong, and the setting to try""",
 }
+_USUAL_SETTINGS = (
+    *("env_name", "env_kwargs", "bonus", "ext_coeff", "int_coeff", "algorithm", "seed", "init_from"),
+    *("num_workers", "recurrent", "learning_rate", "demonstrations", "total_steps"),
+    *("optim_device", "use_tpu", "run_dir", "state_dict", "eval_every_steps"),
+)
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(lists_every_setting: bool = False) -> argparse.ArgumentParser:
     as_written = argparse.RawDescriptionHelpFormatter
     summary = f"PPO with Random Network Distillation.\n\nexamples:{''.join(_EXAMPLES.values())}"
     parser = argparse.ArgumentParser(prog="rnd", description=summary, formatter_class=as_written)
@@ -61,20 +68,26 @@ def make_parser() -> argparse.ArgumentParser:
     train = add(
         "train",
         "train, or resume when the run folder holds this run",
-        "Later layers of settings win: defaults, preset, file, flags. The defaults below are PPO's; another "
-        "Algorithm brings its own.",
+        "Later layers of settings win: defaults, preset, file, flags. The defaults below are those of PPO "
+        "in the default preset.",
         usage="%(prog)s [--preset NAME] [--config FILE] [--some-key VALUE]...",
     )
-    _add_settings(train)
+    train.add_argument("--help-all", action="help", help="list every setting, not only the usual ones")
+    _add_settings(
+        train, Config.model_fields if lists_every_setting else _USUAL_SETTINGS, Request().on_preset()
+    )
 
     search = add(
         "search",
         "find routes by restoring states, with no policy",
-        "Particles play random actions from the states that the bonus picks. The same command resumes it. "
+        "Particles play random actions from the most promising states. The same command resumes it. "
         "The best route is RUN/routes/best.json, and `rnd eval RUN --video FILE` shows it.",
         usage="%(prog)s [--preset NAME] [--config FILE] [--some-key VALUE]...",
     )
-    _add_settings(search, own=Request(flags={"algorithm": "search"}).on_preset())
+    own = Request(flags={"algorithm": "search"}).on_preset()
+    _add_settings(
+        search, [name for name in Config.model_fields if own.uses(name) and name != "algorithm"], own
+    )
 
     sweep = add(
         "sweep",
@@ -84,7 +97,7 @@ def make_parser() -> argparse.ArgumentParser:
         usage="%(prog)s --out DIR --vary KEY=A,B,... [--vary ...] [--jobs N] [the flags of rnd train]",
     )
     _add_sweep(sweep)
-    _add_settings(sweep, listed=False)
+    _add_settings(sweep, (), Config())
 
     status = add("status", "show whether runs are running, stopped, failed or finished", "It only reads.")
     _add_runs(status)
@@ -110,10 +123,10 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_settings(parser: argparse.ArgumentParser, listed: bool = True, own: Config | None = None) -> None:
+def _add_settings(parser: argparse.ArgumentParser, listed: Collection[str], defaults: Config) -> None:
     parser.add_argument("--preset", metavar="NAME", help=f"{', '.join(PRESETS)} (default: {DEFAULT_PRESET})")
     parser.add_argument("--config", metavar="FILE", type=_path, help="a YAML file with a `Key: value` a line")
-    flags.add_setting_flags(parser, listed, own)
+    flags.add_setting_flags(parser, listed, defaults)
 
 
 def _add_checkpoint(parser: argparse.ArgumentParser) -> None:

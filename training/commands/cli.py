@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None, default_config: Path | None = N
 
 
 def _run(arguments: Sequence[str], default_config: Path | None, stop: StopFlag) -> None:
-    parser = make_parser()
+    parser = make_parser(lists_every_setting="--help-all" in arguments)
     with delivering():  # --help and --version
         options, unknown = parser.parse_known_args(arguments)
     if options.command == "train":

@@ -1,7 +1,7 @@
 """The flags of `rnd train`, made from the schema. Values stay text, so that they are read like a file's."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from rnd.util.config.hints import hint
@@ -23,26 +23,20 @@ class _Collect(argparse.Action):
         }
 
 
-def add_setting_flags(
-    parser: argparse.ArgumentParser, listed: bool = True, own: Config | None = None
-) -> None:
+def add_setting_flags(parser: argparse.ArgumentParser, listed: Collection[str], defaults: Config) -> None:
     """Parsing leaves `settings` in the namespace: an Entry for each setting that was given.
 
-    A command with defaults of its `own` lists those, and only the settings that they use.
+    The help shows those that are `listed`.
     """
     parser.set_defaults(settings={})
     groups: dict[str | None, Any] = {}
     for name, field in Config.model_fields.items():
         if field.title not in groups:
             groups[field.title] = parser.add_argument_group(field.title)
-        only = f"; {scope_of(name)}" if scope_of(name) and not own else ""
-        text = f"{key_of(name)}: {field.description} (default: {shown_default(name, own)}{only})"
-        is_listed = listed and (own is None or (own.uses(name) and name != "algorithm"))
+        only = f"; {scope_of(name)}" if scope_of(name) and "algorithm" in listed else ""
+        text = f"{key_of(name)}: {field.description} (default: {shown_default(name, defaults)}{only})"
         _add(
-            groups[field.title],
-            name,
-            text if is_listed else argparse.SUPPRESS,
-            is_switch=field.annotation is bool,
+            groups[field.title], name, text if name in listed else argparse.SUPPRESS, field.annotation is bool
         )
     for name in (*ALIASES, V_TRACE):
         _add(parser, name, argparse.SUPPRESS, is_switch=name == V_TRACE)
@@ -68,7 +62,10 @@ def refuse_unknown(arguments: Sequence[str], own_flags: Sequence[str] = ()) -> N
         if argument.lower().endswith((".yaml", ".yml")):
             advice = f"did you mean --config {argument}?"
         else:
-            advice = hint(flag, (*NAMES, "config", "preset", *own_flags), flag_of) or "--help lists them all"
+            advice = (
+                hint(flag, (*NAMES, "config", "preset", *own_flags), flag_of)
+                or "`rnd train --help-all` lists them"
+            )
         raise BadInput(f"{flag} is not a flag; {advice}")
 
 

@@ -14,6 +14,7 @@ from rnd.training.report.groups import Group
 from rnd.training.report.metric import Metric
 from rnd.training.report.statistics import POINTS, band
 from rnd.training.report.style import Drawing, add_legend, as_text, count_in_steps, draw_band, pens
+from rnd.training.starts.along_waypoints import TENTH
 
 # Burda et al. (2018): the mean scores of RND and of PPO after 1.97 billion frames.
 PAPER_SCORES = {
@@ -27,6 +28,7 @@ PAPER_SCORES = {
 _STEPS, _TIME = "agent_steps", "time/elapsed_seconds"
 _BY_AGENT, _MOST_AGENTS = "episode/scores/", 24
 _SEARCH = ("route/score", "search/rooms_found", "route/length")
+_TENTHS = [TENTH.format(number) for number in range(1, 11)]
 _COVERAGE = ("coverage/states", "coverage/positions")
 _LEARNING = {
     "bonus/raw": "raw bonus",
@@ -37,6 +39,7 @@ _LEARNING = {
     "loss/policy": "policy loss",
     "loss/value_ext": "extrinsic value loss",
     "loss/value_int": "intrinsic value loss",
+    "demonstration/success": "success along the route",
     "policy/entropy": "entropy (nats)",
     "policy/kl": "KL divergence",
     "value/explained_variance_ext": "explained extrinsic variance",
@@ -82,6 +85,11 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
             axes.set_ylim(0)
             axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         yield Drawing("search", "What the search found by restoring states. No policy played this.", figure)
+    if any(map(has, _TENTHS)):
+        caption = (
+            "The share of restarted episodes that got through each tenth of the route, in a run's last fifth."
+        )
+        yield Drawing("route", caption, _along_the_route(groups))
     if fields := {field: Metric(field).label for field in _COVERAGE if has(field)}:
         yield Drawing("coverage", "How much each run has seen so far.", _panels(groups, fields))
     logged = {field for group in groups for run in group.runs for field in run.metrics}
@@ -109,6 +117,20 @@ def draw_curves(env_name: str, groups: Sequence[Group]) -> Iterator[Drawing]:
             elif "explained" in field:  # it has no lower bound, and nothing below -1 is of interest
                 axes.set_ylim(max(-1.05, axes.get_ylim()[0]), 1.05)
         yield Drawing("learning", "The bonus, the losses and the policy.", figure)
+
+
+def _along_the_route(groups: Sequence[Group]) -> Figure:
+    """A line for each run, since each has its own route."""
+    figure = Figure(figsize=(5.5, 3.2))
+    axes = figure.subplots()
+    for group, pen in zip(groups, pens(len(groups)), strict=True):
+        for run in group.runs:
+            late = [np.array_split(run.metrics.get(field, np.zeros(0)), 5)[-1] for field in _TENTHS]
+            shares = [np.nanmean(each) if np.isfinite(each).any() else np.nan for each in late]
+            if np.isfinite(shares).any():
+                axes.plot(range(1, 11), shares, ".-", color=pen.color, label=as_text(group.label))
+    axes.set(xlabel="tenth of the route", ylabel="success", xticks=range(1, 11), ylim=(0, 1.02))
+    return add_legend(figure)
 
 
 def _panels(groups: Sequence[Group], fields: dict[str, str]) -> Figure:

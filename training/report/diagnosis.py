@@ -111,7 +111,7 @@ def _no_reward(run: RunRecord) -> Iterator[Finding]:
         yield Finding("No episode has ended", "so there is no score", "a lower --max-steps-per-episode")
     elif scores.min() == scores.max() <= 0 and not run.is_search:
         evidence = f"all {len(scores):,} episodes scored {scores[0]:g}"
-        yield Finding("No reward was ever seen", evidence, f"{remedy}, or `rnd search` and --demonstrations")
+        yield Finding("No reward was ever seen", evidence, f"{remedy}, or --search-steps")
 
 
 def _dead_bonus(run: RunRecord) -> Iterator[Finding]:

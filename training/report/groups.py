@@ -73,6 +73,8 @@ class Group:
             yield f"{folders_of(longer)} went on further, but the group is compared at {at}"
         if taught := [run for run in runs if run.config.demonstrations]:
             yield f"{folders_of(taught)} trained with restores, and the steps shown leave out the search's"
+        if searched := [run for run in runs if run.config.search_steps]:
+            yield f"{folders_of(searched)} trained with restores. The steps shown include the search's"
         seeds = Counter(run.config.seed for run in runs)
         if twins := [run for run in runs if seeds[run.config.seed] > 1]:
             yield f"{folders_of(twins)} repeat a seed, but count as separate runs"

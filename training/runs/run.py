@@ -99,10 +99,10 @@ class Run:
         with Display(title, self.progress.agent_steps, budget) as self._display:
             yield
 
-    def record(self, steps: int, metrics: dict[str, float], log: EpisodeLog, status: str = "") -> None:
+    def record(self, steps: int, metrics: dict[str, float], log: EpisodeLog, remark: str = "") -> None:
         """Count and log one update, of `steps` agent steps over all ranks.
 
-        `status` is shown in place of the episodes' score.
+        The progress bar shows `remark` after the episodes' score, if there is a policy.
         """
         log = EpisodeLog.join(self.ranks.gather(log))
         progress, before, now = self.progress, self.progress.agent_steps, time.monotonic()
@@ -111,7 +111,7 @@ class Run:
             episode | {"agent_steps": before + episode["agent_steps"]} for episode in log.scored_episodes()
         ]
         progress.add_update(steps, seconds, episodes)
-        self.status = status or progress.status()
+        self.status = ", ".join(filter(None, [progress.status() * self.config.uses("frame_stack"), remark]))
         if self._files is None:
             return
         counts = {

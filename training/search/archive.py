@@ -29,6 +29,7 @@ _DETOUR_STEPS = 20  # a detour of so many halves a state's weight
 _LONGEST_DETOUR = 100  # a longer one may well be to another place that looks alike
 _SHORTCUT_STEPS = 24  # a feature that is reached so much sooner is worth exploring from again
 _KEPT_IN_EVICTION = 7 / 8
+_SURPASSED_FACTOR = 6  # by which a positive return weighs less once a route has gone on to a higher one
 
 
 class _Entry(NamedTuple):
@@ -47,6 +48,7 @@ class Archive:
         self._rows: dict[int, int] = {}  # by cell
         # By bucket: the particles that saw a feature or began in a scene, and a feature's shortest route.
         self._counts, self._shortest = np.zeros(BUCKETS, np.int32), np.zeros(BUCKETS, np.int32)
+        self.surpassed: set[float] = set()  # the positive returns from which a particle survived a reward
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -66,8 +68,8 @@ class Archive:
         """How promising each state is, [states]. It falls with each of these:
 
         - the particles that have seen its rarest feature, and those that began at the state itself;
-        - the higher positive returns that are known. They come first, and once they are explored the search
-          goes back to lower ones, which is how it leaves a dead end;
+        - the higher positive returns that nothing has surpassed. They come first, and once they are explored
+          the search goes back to lower ones, which is how it leaves a dead end;
         - the particles that began in its scene, at any return. A scene that pays several times would
           otherwise be explored to the end at each return;
         - its detour: how much sooner other routes had its features. The median is taken, since a rare pose
@@ -77,10 +79,12 @@ class Archive:
         soonest = np.sort(self._shortest[table["features"]], axis=1)[:, _FEATURES_PER_STATE // 2] - 1
         detours = np.minimum(table["length"] - soonest, _LONGEST_DETOUR)
         positive_returns, levels = np.unique(table["positive_return"], return_inverse=True)
+        is_surpassed = np.isin(positive_returns, list(self.surpassed))
+        ranks = np.cumsum(~is_surpassed[::-1])[::-1].clip(1) * np.where(is_surpassed, _SURPASSED_FACTOR, 1)
         return 1 / (
             (self._counts[self._rarest_features()] + float(_PRIOR_COUNT))
             * (1 + table["tries"])
-            * (len(positive_returns) - levels)
+            * ranks[levels]
             * (self._counts[table["scene"]] + _PRIOR_SCENE_COUNT)
             * (1 + detours / _DETOUR_STEPS)
         )
@@ -146,6 +150,7 @@ class Archive:
             "frames": _pack_bytes([entry.frame for entry in self._entries]),
             "snapshots": _pack_bytes([entry.emulator for entry in self._entries]),
             "routes": pack_routes(entry.route for entry in self._entries),
+            "surpassed": sorted(self.surpassed),
             "buckets": torch.tensor(
                 np.stack([buckets, self._counts[buckets], self._shortest[buckets]], dtype=np.int32)
             ),
@@ -160,6 +165,7 @@ class Archive:
         for name, column in state["table"].items():
             self._table[name][: len(self)] = column.numpy()
         buckets, self._counts[buckets], self._shortest[buckets] = state["buckets"].numpy()
+        self.surpassed = set(state["surpassed"])
         self._keep_only(self._capacity)  # a branch may have a smaller one
 
 

@@ -68,7 +68,8 @@ def run_search(run: Run) -> None:
             with suppress(Stopped):
                 for update in range(run.progress.update + 1, run.last_update + 1):
                     run.stop.check()
-                    _play_round(run, search, workers, settings, update)
+                    metrics, rollouts = play_round(search, workers, settings, update, run.steps_after(update))
+                    run.record(config.steps_per_update, metrics, _log(rollouts, run.spec), search.status())
                     if run.save_is_due():
                         run.save(state)
             run.save(state)
@@ -83,28 +84,30 @@ def _restore_routes(run: Run) -> None:
         files.write(ShortestRoutes.from_state_dict(saved["routes"]).finishes)
 
 
-def _play_round(
-    run: Run, search: Search, workers: ChildGroup[Probe], settings: EnvSettings, update: int
-) -> None:
+def play_round(
+    search: Search, workers: ChildGroup[Probe], settings: EnvSettings, number: int, agent_steps: int
+) -> tuple[dict[str, float], list[ParticleRollout]]:
+    """Its metrics, and what it found. `agent_steps` are the run's after it."""
     began = time.perf_counter()
-    chosen = search.choose(update)
+    chosen = search.choose(number)
     launched = time.perf_counter()
     for worker, own in zip(
         workers.members, split_evenly(len(chosen.starts), len(workers.members)), strict=True
     ):
         starts = chosen.starts[own.start : own.stop]
-        worker.request(Probe.apply, explore, settings, starts, run.config.rollout_steps)
+        worker.request(Probe.apply, explore, settings, starts, search.config.rollout_steps)
     rollouts = [rollout for own in workers.replies() for rollout in own]
     waited = time.perf_counter() - launched
-    metrics = search.absorb(chosen, rollouts, run.steps_after(update))
-    log = EpisodeLog([], _tally(rollouts, run.spec) if run.spec.map_shape else [], {})
+    metrics = search.absorb(chosen, rollouts, agent_steps)
+    learning = time.perf_counter() - began - waited
+    return metrics | {"time/environments_seconds": waited, "time/learning_seconds": learning}, rollouts
+
+
+def _log(rollouts: Sequence[ParticleRollout], spec: EnvSpec) -> EpisodeLog:
+    log = EpisodeLog([], _tally(rollouts, spec) if spec.map_shape else [], {})
     if seen := [state.frame for rollout in rollouts for state in (*rollout.states, *rollout.near_death)]:
         log = log._replace(states=hash_rows(np.stack([frame[name] for frame in seen]) for name in seen[0]))
-    seconds = {
-        "time/environments_seconds": waited,
-        "time/learning_seconds": time.perf_counter() - began - waited,
-    }
-    run.record(run.config.steps_per_update, metrics | seconds, log, search.status())
+    return log
 
 
 def _tally(rollouts: Sequence[ParticleRollout], spec: EnvSpec) -> list[Tally]:
@@ -119,7 +122,7 @@ def _tally(rollouts: Sequence[ParticleRollout], spec: EnvSpec) -> list[Tally]:
     return tally_positions(spec.map_shape, positions, images, is_missing, len(rollouts))
 
 
-def _check(config: Config) -> None:
+def check_search(config: Config) -> None:
     if config.bonus not in ("rnd", "none"):
         raise BadInput(
             f"a search is steered by Bonus rnd, or with Bonus none selects its states at random. It cannot "
@@ -139,14 +142,16 @@ def _check(config: Config) -> None:
 
 
 def _ram_estimate(config: Config, spec: EnvSpec, placement: Placement) -> int:
+    return TORCH_PROCESS_BYTES + search_bytes(config, spec)
+
+
+def search_bytes(config: Config, spec: EnvSpec) -> int:
     """A save holds the archive three times. A frame is counted whole, though it is kept compressed."""
     frame = sum(math.prod(shape) * (4 if name == "vector" else 1) for name, shape in spec.shapes.items())
     in_a_round = 4 * frame * config.steps_per_update
-    return (
-        TORCH_PROCESS_BYTES + 8 * BUCKETS + in_a_round + 3 * config.archive_size * (frame + _BYTES_PER_STATE)
-    )
+    return 8 * BUCKETS + in_a_round + 3 * config.archive_size * (frame + _BYTES_PER_STATE)
 
 
 SEARCH = Algorithm(
-    run_search, policy=None, ram_estimate=_ram_estimate, check=_check, restore_files=_restore_routes
+    run_search, policy=None, ram_estimate=_ram_estimate, check=check_search, restore_files=_restore_routes
 )

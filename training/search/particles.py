@@ -31,7 +31,8 @@ NOT_REPEATABLE = (
 )
 _NEAR_DEATH_STEPS = 5  # a fall or a blow costs the life only some steps later
 _RETURNS_TO_A_STATE = 2  # a particle that dies so often after one backs away further
-_REPEAT_PROBABILITY, _KEEP_GOING_PROBABILITY = 0.85, 0.5
+_REPEAT_PROBABILITIES = (0.8, 0.9, 0.97)  # each particle has one. The last crosses a room
+_KEEP_GOING_PROBABILITY = 0.5
 
 
 class State(NamedTuple):
@@ -145,7 +146,7 @@ def _play_randomly(particle: Backtracking, start: Start, steps: int) -> Particle
     env, rng, frame = particle.env, np.random.default_rng(start.seed), None
     held = start.route[-1] if start.route and rng.random() < _KEEP_GOING_PROBABILITY else None
     # Outside Atari a step may be a whole move, such as a turn on a grid, so half never repeat one.
-    repeat_probability = _REPEAT_PROBABILITY * (isinstance(env, AtariEnv) or rng.random() < 0.5)
+    repeat_probability = rng.choice(_REPEAT_PROBABILITIES) * (isinstance(env, AtariEnv) or rng.random() < 0.5)
     for _ in range(steps):
         if frame is None:
             frame = particle.begin()

@@ -22,7 +22,7 @@ from rnd.util.console import note
 from rnd.util.errors import BadInput
 from rnd.util.seeds import derive_seed
 
-_PARTICLES_EACH, _CANDIDATES_EACH, _ONE_REVISIT_IN = 2, 4, 4  # of the selected states
+_CANDIDATES_EACH, _ONE_REVISIT_IN = 4, 8  # of the selected states
 _GRADIENT_STEPS, _BATCH_SIZE = 3, 64  # of the bonus, in each round
 _TIE_BREAK = 0.01
 
@@ -39,7 +39,7 @@ class Search:
     """It changes only in `absorb`, so it can be saved while particles are under way."""
 
     def __init__(self, config: Config, spec: EnvSpec, first_frame: Frame) -> None:
-        self._config, self._origin = config, State(first_frame, b"", length=0, score=0.0, positive_return=0.0)
+        self.config, self._origin = config, State(first_frame, b"", length=0, score=0.0, positive_return=0.0)
         self.archive, self._cell_encoder = Archive(spec.shapes, config.archive_size), CellEncoder()
         self.bonus = search_bonus(config, spec)
         if self.bonus:
@@ -50,9 +50,9 @@ class Search:
 
     def choose(self, number: int) -> Round:
         """The starts of round `number`. In the first, all particles begin at the reset."""
-        rng = np.random.default_rng(derive_seed(self._config.seed, "winners", number))
+        rng = np.random.default_rng(derive_seed(self.config.seed, "winners", number))
         selected, metrics = self._select(rng) if len(self.archive) else ([0], {})
-        rows = [selected[index % len(selected)] for index in range(self._config.num_workers)]
+        rows = [selected[index % len(selected)] for index in range(self.config.num_workers)]
         starts, routes = [], []
         for row in rows:
             state, route = self.archive.at(row) if len(self.archive) else (self._origin, Route())
@@ -66,7 +66,7 @@ class Search:
 
         By weight alone, a door that was passed by would wait until all behind the other one is explored.
         """
-        count, returns = -(-self._config.num_workers // _PARTICLES_EACH), self.archive.positive_returns()
+        count, returns = self.config.num_workers, self.archive.positive_returns()
         weights = self.archive.weights() * (1 + _TIE_BREAK * rng.random(len(returns)))
         lower = np.unique(returns)[:-1]
         revisited = rng.choice(lower, count // _ONE_REVISIT_IN) if len(lower) else lower
@@ -109,7 +109,7 @@ class Search:
         for start, route, rollout, descriptions in zip(
             starts, played.routes, rollouts, described, strict=True
         ):
-            self._admit(start.length, route, rollout, descriptions)
+            self._admit(start, route, rollout, descriptions)
             for score, actions in rollout.finishes:
                 # An end without points is a route only where other ends cost some.
                 if score or ((best := self.shortest.best) and best.score < 0):
@@ -118,7 +118,7 @@ class Search:
             self.rooms = list(dict.fromkeys([*self.rooms, *(room for room, *_ in rollout.positions)]))
         metrics = self._metrics(rollouts) | played.metrics
         if self.bonus:
-            rng = np.random.default_rng(derive_seed(self._config.seed, "minibatches", played.number))
+            rng = np.random.default_rng(derive_seed(self.config.seed, "minibatches", played.number))
             metrics["loss/predictor"] = self.train_bonus(frames, rng)
         return metrics
 
@@ -137,13 +137,15 @@ class Search:
         return sum(losses) / len(losses)
 
     def _admit(
-        self, began: int, route: Route, rollout: ParticleRollout, descriptions: Sequence[Description]
+        self, start: State, route: Route, rollout: ParticleRollout, descriptions: Sequence[Description]
     ) -> None:
-        """The states that the particle survived. Its start was `began` steps along `route`."""
-        done = 0
+        """The states that the particle survived. `route` leads to its start."""
+        began, before = start.length, start
         for state, description in zip(rollout.states, descriptions, strict=False):
-            route = Route(route, tuple(rollout.actions[done : state.length - began]))
-            done = state.length - began
+            route = Route(route, tuple(rollout.actions[before.length - began : state.length - began]))
+            if state.positive_return > before.positive_return:
+                self.archive.surpassed.add(before.positive_return)
+            before = state
             self.archive.admit(state, route, description)
 
     def _metrics(self, rollouts: Sequence[ParticleRollout]) -> dict[str, float]:

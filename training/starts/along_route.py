@@ -26,7 +26,7 @@ _SLACK, _SPARE_STEPS = 1.5, 30  # a segment may take so many times the route's s
 # episode from the reset comes to: fewer lives, and the places where a new one begins.
 _RETRY_PROBABILITY, _PLAY_ON_PROBABILITY = 0.5, 0.35
 _TRAIL_EVERY_STEPS, _TRAIL_POINTS = 8, 5
-_SUCCESS_STEPS = 50  # of the route at least, or where every step pays, a single one would be a success
+SUCCESS_STEPS = 50  # of the route at least, or where every step pays, a single one would be a success
 
 
 class Point(NamedTuple):
@@ -65,7 +65,7 @@ class RouteStarts(Starts):
     def begin(self, seed: int | None = None) -> Frame:
         """A success earns what the route does up to the end of a segment that lies far enough ahead."""
         frame = self._go_to_start(seed)
-        ahead = self._segment_start + min(_SUCCESS_STEPS, (len(self._earned) - 1) // 2)
+        ahead = self._segment_start + min(SUCCESS_STEPS, (len(self._earned) - 1) // 2)
         goal = next((end for end in self._segment_ends if end >= ahead and end > self._segment_start), None)
         self._owed = None if goal is None else float(self._earned[goal] - self._earned[self._segment_start])
         self.measures = {} if goal is None else {SUCCESS: False}
@@ -126,7 +126,7 @@ class RouteStarts(Starts):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """In a branch that adds the route, the episode in progress ends with its next step."""
-        if "trail" in state:
+        if "segment_start" in state:
             super().load_state_dict(state)
             self._segment_start, self._steps_left = state["segment_start"], state["steps_left"]
             self._owed = state["owed"]

@@ -3,7 +3,6 @@
 A run's checkpoints keep a route, so the search may go on or go away. Of a user's episodes they keep a digest.
 """
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from rnd.environments.atari_ids import find_rom
 from rnd.environments.probe import ask_probe
-from rnd.environments.starts import MakeStarts
 from rnd.training.runs.inputs import content_digest, describe_input, route_digest
 from rnd.training.runs.run import Run
 from rnd.training.search.route_files import route_settings
 from rnd.training.search.routes import describe_route
-from rnd.training.starts.along_route import mostly_along_routes
 from rnd.training.starts.following import Followed, follow_recordings, follow_route
 from rnd.training.starts.recordings import find_recordings, read_recordings
 from rnd.util.config.schema import Config
@@ -41,8 +38,8 @@ def check_demonstrations(config: Config, state: dict[str, Any]) -> None:
         demonstrate(config, _saved_or_new(config, state))
 
 
-def load_demonstrations(run: Run) -> tuple[Followed, MakeStarts | None]:
-    """What to clone, and the starts along it. All checkpoints from now on know what it was."""
+def load_demonstrations(run: Run) -> Followed:
+    """All checkpoints from now on know what it was."""
     config = run.config
     with run.ranks.together():
         found = _saved_or_new(config, run.saved_state or {}) if run.ranks.leads else {}
@@ -52,8 +49,7 @@ def load_demonstrations(run: Run) -> tuple[Followed, MakeStarts | None]:
     with run.ranks.together():
         followed = demonstrate(config, saved, run.spec.signature)
     _introduce(config, saved, followed)
-    starts = partial(mostly_along_routes, followed.points, followed.rewards, config.seed)
-    return followed._replace(points=[]), starts if followed.points else None
+    return followed
 
 
 def _introduce(config: Config, saved: Saved, followed: Followed) -> None:
@@ -68,7 +64,9 @@ def _introduce(config: Config, saved: Saved, followed: Followed) -> None:
         note(f"{cloned:,} of the episodes do not replay here, so their recorded observations are only cloned")
     if scores and not followed.points:
         note("this environment cannot be restored, so the demonstrations are only cloned")
-    if max(followed.ages) >= config.max_steps_per_episode:
+    if (
+        len(followed.waypoints.steps) if followed.waypoints else max(followed.ages)
+    ) >= config.max_steps_per_episode:
         note(f"MaxStepsPerEpisode {config.max_steps_per_episode:,} ends every episode before the route's end")
 
 

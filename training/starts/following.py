@@ -16,7 +16,10 @@ from rnd.environments.contract import Choice, Environment, EnvSettings, Step
 from rnd.environments.factory import close_or_warn, make_environment
 from rnd.environments.frames import Frame, copy_frame
 from rnd.environments.snapshot import NotRestorable
-from rnd.training.starts.along_route import Point, restart
+from rnd.environments.starts import MakeStarts
+from rnd.training.starts.along_route import Point, mostly_along_routes, restart
+from rnd.training.starts.along_waypoints import along_waypoints
+from rnd.training.starts.waypoints import Waypoints, find_player, find_waypoints
 from rnd.util.errors import BadInput
 
 _MOST_POINTS, _MOST_FRAME_BYTES = 512, 2 * 10**9
@@ -31,6 +34,12 @@ class Followed(NamedTuple):
     ages: list[int]
     rewards: list[list[float] | None]  # of each episode, unless it did not replay
     points: list[Point]
+    waypoints: Waypoints | None = None  # of a search's route, in a game that has a player
+
+    def starts(self, seed: int) -> MakeStarts | None:
+        if self.waypoints:
+            return partial(along_waypoints, self.waypoints, self.points, self.rewards[0] or [], seed)
+        return partial(mostly_along_routes, self.points, self.rewards, seed) if self.points else None
 
 
 class _Played(NamedTuple):
@@ -44,9 +53,11 @@ def follow_route(env: Environment, settings: EnvSettings, actions: list[Choice],
     every = math.ceil(len(actions) / _MOST_POINTS)
     frames, steps, points = _play(env, actions, seed, 0, range(0, len(actions), every))
     _try_restarts(env, settings, points)
-    return Followed(
-        _stacked(frames), actions, list(range(len(actions))), [[step.reward for step in steps]], points
-    )
+    rewards, waypoints = [step.reward for step in steps], None
+    if points and isinstance(env, AtariEnv):
+        color = find_player(env, [point.snapshot for point in points])
+        waypoints = None if color is None else find_waypoints(env, color, actions, seed)
+    return Followed(_stacked(frames), actions, list(range(len(actions))), [rewards], points, waypoints)
 
 
 def follow_recordings(env: Any, settings: EnvSettings, recordings: Sequence[dict[str, Any]]) -> Followed:

@@ -415,6 +415,14 @@ class LearningSettings(BaseModel):
         lt=1,
     )
 
+    search_steps: Int = key(
+        SEARCH,
+        0,
+        "Steps of the budget for a search, whose best route the policy learns as from Demonstrations.",
+        "ppo",
+        ge=0,
+        le=10**15,
+    )
     archive_size: Int = key(
         SEARCH, 32_768, "The most states that a search keeps to return to.", "search", ge=16, le=10**7
     )

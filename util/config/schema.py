@@ -1,6 +1,6 @@
 """The one schema of all settings, for YAML files, flags and Python.
 
-The defaults are the `montezuma` preset. They must never change, and a new setting's default must be the
+The defaults lie under every preset. They must never change, and a new setting's default must be the
 behavior before it: a run's default folder is named by how its settings differ from them.
 """
 
@@ -105,6 +105,11 @@ class Config(LearningSettings):
     @property
     def steps_per_update(self) -> int:
         return self.num_workers * self.rollout_steps * self.rollouts_per_update
+
+    @property
+    def restarts(self) -> bool:
+        """Whether training episodes may begin elsewhere than at the reset."""
+        return bool(self.demonstrations or self.search_steps)
 
     def uses(self, name: str) -> bool:
         return self.algorithm in users_of(name) or not users_of(name)

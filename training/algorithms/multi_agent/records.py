@@ -42,8 +42,9 @@ def _check(config: Config) -> None:
             "SelfImitation does not work with several agents: a replayed reward depends on what the others "
             "did then. Add --self-imitation 0"
         )
-    if config.demonstrations:
-        raise BadInput("Demonstrations does not work with several agents: a route is one agent's")
+    if config.restarts:
+        name = "SearchSteps" if config.search_steps else "Demonstrations"
+        raise BadInput(f"{name} does not work with several agents: a route is one agent's")
     if config.use_tpu or "xla" in (config.optim_device, config.run_device):
         raise BadInput(
             "several agents do not train on XLA, which would compile again whenever their presence changes. "

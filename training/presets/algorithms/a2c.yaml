@@ -22,6 +22,8 @@ montezuma-cpu: &cpu
   AdvLambda: 0.9
 montezuma-fast: *cpu
 montezuma-route: *cpu
+montezuma-restores: *cpu
+pixels: *cpu
 vector: &small
   RolloutSteps: 64  # with one gradient step each, the values learn slowly, so the returns must reach far
   AdvLambda: 0.97

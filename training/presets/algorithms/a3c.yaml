@@ -25,6 +25,8 @@ montezuma-cpu: &cpu
   RNDUpdateProportion: 0.25
 montezuma-fast: *cpu
 montezuma-route: {<<: *cpu, Encoder: mlp}
+montezuma-restores: {<<: *cpu, Encoder: mlp}
+pixels: *cpu
 vector: &small
   NumWorkers: 2
   RolloutSteps: 40

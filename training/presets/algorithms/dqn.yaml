@@ -29,6 +29,8 @@ montezuma-cpu: &cpu
   BonusScaleMemory: 0.99
 montezuma-fast: *cpu
 montezuma-route: *cpu
+montezuma-restores: *cpu
+pixels: *cpu
 vector: &small
   NumWorkers: 16
   RolloutSteps: 32

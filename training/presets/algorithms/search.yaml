@@ -12,9 +12,12 @@ every:
   Threads: 1
   CheckpointSeconds: 120
 montezuma: &atari
+  NumWorkers: 8
+  RolloutSteps: 64
   MaxStepsPerEpisode: 27_000
   TotalSteps: 3_000_000
 paper: *atari
 montezuma-cpu: *atari
 montezuma-fast: *atari
 montezuma-route: *atari
+montezuma-restores: *atari
