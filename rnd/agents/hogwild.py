@@ -5,46 +5,39 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 
-from rnd.agents.train_state import build_optimizer
+from rnd.agents.optimizer import Optimizer
 from rnd.bonus import Bonus
 from rnd.normalizers import Moments, RewardScaler, Standardizer
 from rnd.weights import flatten, unflatten
 
-# What each of torch's optimizers keeps for every weight, beside its count of steps.
-MOMENTS = {
-    "adam": ("exp_avg", "exp_avg_sq"),
-    "amsgrad": ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"),
-    "rmsprop": ("square_avg",),
-}
 Statistics = list[dict[str, Any]]  # the state of each normalizer's Moments
 
 
-class SharedOptimizer(optim.Optimizer):
+class SharedOptimizer(Optimizer):
     """Applies the gradients of local `parameters` to `weights`, their flat original on the CPU.
 
-    It is torch's own optimizer on that one tensor, which works in place. So `weights` and `state`, which
-    holds "step" and the `MOMENTS`, may lie in memory that other processes change meanwhile.
+    It works in place on that one tensor. So `weights` and `state`, which holds "step" and the `MOMENTS`, may
+    lie in memory that other processes change meanwhile.
     """
 
     def __init__(
         self, parameters: list[Any], weights: Tensor, state: Mapping[str, Tensor], kind: str, epsilon: float
     ) -> None:
-        super().__init__(parameters, {"lr": 0.0})
-        self._parameters, self._weights = parameters, weights
-        self._optimizer = build_optimizer([weights], kind, epsilon, fused=True)
-        self._optimizer.state[weights] = dict(state)
+        super().__init__([weights], kind, epsilon, fused=True)
+        self._local, self.state = parameters, {0: dict(state)}
 
     def pull(self) -> None:
         """Set the local parameters to the weights as they are now."""
-        unflatten(self._weights, self._parameters)
+        unflatten(self.parameters[0], self._local)
 
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        gradients = (torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters)
-        self._weights.grad = flatten(gradients).cpu()
-        self._optimizer.param_groups[0]["lr"] = self.param_groups[0]["lr"]
-        self._optimizer.step()
+    def step(self, learning_rate: float) -> None:
+        gradients = (torch.zeros_like(own) if own.grad is None else own.grad for own in self._local)
+        self.parameters[0].grad = flatten(gradients).cpu()
+        super().step(learning_rate)
+        for own in self._local:
+            own.grad = None
 
 
 class WorkerStatistics:

@@ -1,19 +1,19 @@
 """What an agent trains and checkpoints: its modules and their optimizer."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress, count
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor, nn, optim
+from torch import Tensor, nn
 
+from rnd.agents.optimizer import Optimizer
 from rnd.execution.executor import Executor
 from rnd.networks.trunk import Trunk
 from rnd.weights import weights_of
 
-RMSPROP_DECAY = 0.99
 Network = TypeVar("Network", bound=Trunk)
 Settings = TypeVar("Settings", bound=Any)
 
@@ -42,13 +42,6 @@ class Schedule(NamedTuple):
         return {"learning_rate": self.learning_rate, "int_coeff": self.int_coeff}
 
 
-def build_optimizer(parameters: Sequence[Tensor], kind: str, epsilon: float, fused: bool) -> optim.Optimizer:
-    """`kind` is adam, amsgrad or rmsprop. The caller sets the learning rate before each step."""
-    if kind == "rmsprop":
-        return optim.RMSprop(parameters, alpha=RMSPROP_DECAY, eps=epsilon)
-    return optim.Adam(parameters, eps=epsilon, amsgrad=kind == "amsgrad", fused=fused or None)
-
-
 class TrainState(Generic[Network]):
     """One optimizer trains every parameter of the policy and of the `others` that requires a gradient."""
 
@@ -65,7 +58,7 @@ class TrainState(Generic[Network]):
         executor.peers.follow(weights_of(self.modules))  # a seed's initial weights vary with the threads
         self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
         self._trained = [parameter.requires_grad for parameter in self.modules.parameters()]
-        self.optimizer = build_optimizer(
+        self.optimizer = Optimizer(
             self.parameters, settings.optimizer, settings.optimizer_epsilon, executor.fused_adam
         )
         self._by_module = [own for module in self.modules.values() if (own := list(module.parameters()))]
@@ -108,16 +101,12 @@ class TrainState(Generic[Network]):
                 nn.utils.clip_grad_norm_(own, limit)
         elif limit:
             nn.utils.clip_grads_with_norm_(self.parameters, limit, norm)
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.optimizer.step()
-        for parameter in self.parameters:
-            parameter.grad = None
+        self.optimizer.step(learning_rate)
         return {"gradient_norm": norm}
 
     def state_dict(self) -> dict[str, Any]:
-        # Of the optimizer only the moments: its options depend on the device and the version of torch.
         state = {name: dict(module.state_dict()) for name, module in self.modules.items()}
-        return {**state, "optimizer": self.optimizer.state_dict()["state"], "trained": self._trained}
+        return {**state, "optimizer": self.optimizer.state, "trained": self._trained}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = dict.fromkeys(self._copies, state["policy"]) | state  # a run with other settings had none
@@ -128,5 +117,5 @@ class TrainState(Generic[Network]):
         moments = {
             now.index(then[number]): own for number, own in state["optimizer"].items() if then[number] in now
         }
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        self.optimizer.load(moments)
         self.modules.zero_grad()  # of an update that was abandoned

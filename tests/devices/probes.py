@@ -39,7 +39,7 @@ def one_update(name, recurrent):
     """The metrics and the weights after an update, in full float32, as lists."""
     agent = _agent_on(name, recurrent, rnd_update_proportion=0.5, lag_correction=True)
     # At the default of 1e-8, Adam's first step turns a rounding of 1e-9 in a gradient near zero into 1e-5.
-    agent.state.optimizer.param_groups[0]["eps"] = 1e-6
+    agent.state.optimizer.epsilon = 1e-6
     if name == "xla":
         import torch_xla.backends
 

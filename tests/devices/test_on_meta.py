@@ -1,7 +1,6 @@
 """The CUDA path without a GPU. Whole runs train on torch's `meta` device, which has shapes and no values."""
 
 import re
-import sys
 import weakref
 
 import pytest
@@ -69,7 +68,6 @@ def _meta_for_cuda(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     monkeypatch.setattr(placement, "find_device", lambda device, *_: "cpu" if device == "cpu" else "cuda:0")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda _: None)
 
 
 def read_backs(settings, **changes):

@@ -100,10 +100,11 @@ def update(agent, rollout, learning_rate=1e-3):
 
 def applied_gradients(agent):
     """A list that gains the flat gradient at each of the optimizer's steps."""
-    seen = []
+    seen, step = [], agent.state.optimizer.step
 
-    def remember(*_):
+    def remember(learning_rate):
         seen.append(torch.cat([parameter.grad.flatten() for parameter in agent.state.parameters]).cpu())
+        step(learning_rate)
 
-    agent.state.optimizer.register_step_pre_hook(remember)
+    agent.state.optimizer.step = remember
     return seen

@@ -50,7 +50,8 @@ def test_the_delayed_gradient_is_taken_at_the_weights_before_and_applied_to_the_
     """Every step takes the first action, for an advantage of 2, and plain descent has a rate of 1."""
     plain = {"bonus": False, "ext_reward_discount": 0.0, "ppo_entropy_coeff": 0.0}
     agent = make_a2c(policy=Coin(), delayed=delayed, **plain)
-    agent.state.optimizer = torch.optim.SGD(agent.state.parameters)
+    descent = torch.optim.SGD(agent.state.parameters, lr=1.0)
+    agent.state.optimizer.step = lambda _: (descent.step(), descent.zero_grad())
     actions, values = torch.zeros(T, N, dtype=torch.int64), torch.zeros(T + 1, N, 2)
     rollout = make_rollout(actions=actions, rewards=torch.ones(T, N), values=values)
     losses = [update(agent, rollout, 1.0)["loss/policy"]]

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
@@ -67,3 +68,24 @@ def test_each_environment_may_bring_a_scene_and_bfloat16_finds_the_same_ones():
     with torch.autocast("cpu", torch.bfloat16):
         features = encoder({"image": rooms.unsqueeze(1)})
     assert not features[:, :-15].any()
+
+
+def test_by_scene_damps_busy_pixels_and_gives_each_scene_its_own_inputs():
+    spec = rnd.Spec({"image": (1, 10, 10)}, actions=2, frame_stack=3)
+    encoder = ForegroundEncoder(spec, scenes=2, by_scene=True, ends=True)
+    rooms = torch.tensor([0, 100], dtype=torch.uint8).view(2, 1, 1, 1).repeat(1, 1, 10, 10)
+    flickering = rooms[:1].repeat(60, 1, 1, 1)
+    flickering[1::2, 0, 0, 0] = 50
+    encoder.scenes.update_statistics({"image": torch.cat([flickering, rooms[1:]])})
+
+    def inputs(room, frame, pixel):
+        stack = rooms[room].repeat(1, 3, 1, 1, 1)
+        stack[0, frame, 0, 0, pixel] += 50
+        features = encoder({"image": stack})[0, :-2]
+        return features.nonzero().flatten().tolist(), features.max().item()
+
+    assert encoder.features == 2 * 100 + 2
+    assert inputs(0, frame=1, pixel=1) == ([], 0)
+    assert inputs(0, frame=2, pixel=1)[0] != inputs(1, frame=2, pixel=1)[0]
+    assert inputs(0, frame=2, pixel=1)[1] == inputs(1, frame=2, pixel=0)[1] == 2.5
+    assert inputs(0, frame=2, pixel=0)[1] == pytest.approx(2.5 * (0.25 / (30 * 2.5**2 / 70)) ** 0.5)

@@ -6,7 +6,8 @@ import torch
 from torch import nn, optim
 from torch.testing import assert_close
 
-from rnd.agents.hogwild import MOMENTS, SharedOptimizer, WorkerStatistics, merge_increments, statistics_of
+from rnd.agents.hogwild import SharedOptimizer, WorkerStatistics, merge_increments, statistics_of
+from rnd.agents.optimizer import MOMENTS, Optimizer
 from rnd.normalizers import RewardScaler, Standardizer
 from rnd.util.shared import SharedArrays
 from rnd.weights import flatten
@@ -26,12 +27,14 @@ def network():
 def descend(layer, optimizer, steps):
     for step in steps:
         getattr(optimizer, "pull", lambda: None)()
-        optimizer.zero_grad()
         (
             layer(torch.tensor([1.0, -2.0, step])).square().sum() * 0.01**step
         ).backward()  # so that AMSGrad matters
-        optimizer.param_groups[0]["lr"] = 0.1
-        optimizer.step()
+        if isinstance(optimizer, Optimizer):
+            optimizer.step(0.1)
+        else:
+            optimizer.step()
+            optimizer.zero_grad()
 
 
 def shared_memory(kind):
@@ -60,6 +63,17 @@ def assert_as_torch_after(steps, arrays, kind):
 def test_a_shared_optimizer_equals_torchs(kind):
     work(arrays := shared_memory(kind), kind, range(6))
     assert_as_torch_after(range(6), arrays, kind)
+
+
+@pytest.mark.parametrize("kind", MOMENTS)
+def test_the_optimizer_equals_torchs_bit_for_bit_through_a_save(kind):
+    ours, theirs = network(), network()
+    before, after = (Optimizer(list(ours.parameters()), kind, 1e-3, fused=False) for _ in range(2))
+    descend(ours, before, range(3))
+    after.load(before.state)
+    descend(ours, after, range(3, 6))
+    descend(theirs, TORCHS[kind](theirs.parameters()), range(6))
+    assert torch.equal(flatten(ours.parameters()), flatten(theirs.parameters()))
 
 
 def take_turns(memories):

@@ -70,12 +70,15 @@ def test_adams_moments_stay_with_their_parameters_when_a_layer_is_unfrozen():
     before, after = make_agent(bonus=frozen_target), make_agent(bonus=TrainedTarget)
     update(before, make_rollout())
     after.state.load_state_dict(copy.deepcopy(before.state.state_dict()))
-    theirs, ours = (
-        agent.state.optimizer.state[agent.intrinsic.bonus.predictor.head[0].weight]
-        for agent in (before, after)
-    )
-    assert_close(ours, theirs)
-    assert after.intrinsic.bonus.target.head[0].weight not in after.state.optimizer.state
+
+    def moments(agent, network):
+        numbers = {parameter: number for number, parameter in enumerate(agent.state.parameters)}
+        return agent.state.optimizer.state.get(
+            numbers[getattr(agent.intrinsic.bonus, network).head[0].weight]
+        )
+
+    assert_close(moments(after, "predictor")["exp_avg"], moments(before, "predictor")["exp_avg"])
+    assert moments(after, "target") is None
 
 
 def test_a_subclass_does_not_inherit_a_promise():

@@ -60,7 +60,7 @@ def test_one_agent_gives_the_results_of_its_gymnasium_twin(algorithm, of, settin
 def test_absent_steps_reach_no_score_and_no_statistic():
     """The environment refuses an action for an absent agent, and offers it 1000 as observation and reward."""
     settings = {"rollout_steps": 7, "batch_size": 7, "num_init_steps": 4, "clip_rewards": False}
-    folder = train(RELAY | settings | LIFELONG_COUNTS)
+    folder = train(RELAY | settings | LIFELONG_COUNTS, bonus_scale_memory=1)
     scores = {"stayer": 7, "leaver": 4, "joiner": 2}
     assert lines(folder, "episodes.jsonl") == [
         {"agent_steps": steps, "env": env, "score": 13, "length": 7, "scores": scores}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from rnd.training.commands.arguments import make_parser
 from rnd.training.commands.cli import main
 from rnd.training.settings import PRESETS, Request
 from rnd.util.config.schema import Config, flag_of, key_of
@@ -86,9 +87,18 @@ def test_bad_input_gets_status_2_and_one_message_and_leaves_nothing(rnd_train, a
     assert not list(Path().iterdir())
 
 
-def test_help_explains_every_key(capsys):
+def test_the_help_fits_two_screens_and_shows_the_default_presets_values(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    with pytest.raises(SystemExit):
+        make_parser().parse_args(["train", "--help"])
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 90
+    assert all(each in text for each in ("--help-all", "--env-name", "(default: 0.0005)"))
+
+
+def test_the_whole_help_explains_every_key(capsys):
     text = subprocess.run(
-        [*command({}), "--help"], capture_output=True, text=True, env=ENVIRONMENT | {"COLUMNS": "999"}
+        [*command({}), "--help-all"], capture_output=True, text=True, env=ENVIRONMENT | {"COLUMNS": "999"}
     ).stdout
     for name, field in Config.model_fields.items():
         assert flag_of(name) in text

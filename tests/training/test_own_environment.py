@@ -260,7 +260,7 @@ def test_init_from_takes_the_networks_and_normalizers_and_nothing_else(algorithm
 
 
 def test_init_from_may_bring_another_learner_and_a_new_bonus(capsys):
-    easy = train(WALK, run_dir="easy", bonus="none")
+    easy = train(WALK, "paper", run_dir="easy", bonus="none")
     folder = train(under("a2c", WALK), init_from=newest(easy), num_epochs=1)
     assert "starting from the policy of easy/" in capsys.readouterr().out
     before, after = (load(path)["state"]["learner"] for path in (newest(easy), min(folder.glob("*/update*"))))

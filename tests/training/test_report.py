@@ -218,7 +218,7 @@ def test_a_branch_shows_its_parent_and_nothing_is_left_out_or_mislabeled_in_sile
     (make_run("runs/unnamed") / "config.yaml").unlink()
     write_report([Path("runs")], Path("out"))
     assert [(row["group"], row["parent"], row["fork_steps"]) for row in table()] == [
-        ("LearningRate: 0.0001", "", ""),
+        ("LearningRate: 0.0005", "", ""),
         ("LearningRate: 0.5", str(parent), "24"),
     ]
     assert f"branch of {parent} at step 24" in Path("out/index.html").read_text()

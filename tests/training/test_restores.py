@@ -40,7 +40,7 @@ SEARCHING = SMALL | {
 
 @cache
 def followed(*actions):
-    return follow_route(make_environment(SETTINGS), SETTINGS, list(actions), 0)
+    return follow_route(make_environment(SETTINGS), SETTINGS, list(actions), 0, with_waypoints=True)
 
 
 def starts(actions, number):
@@ -191,6 +191,7 @@ def test_the_budget_counts_every_step_of_the_emulator(monkeypatch):
         "max_steps_per_episode": 200,
         "bonus": "none",
         "num_init_steps": 0,
+        "waypoints": True,
     }
     folder = train(
         settings, num_workers=4, rollout_steps=64, batch_size=256, search_steps=1000, num_epochs=14
@@ -231,6 +232,7 @@ def test_the_report_shows_the_success_along_the_route_and_tells_of_the_restores(
     folder = train(
         GAME,
         demonstrations="search",
+        waypoints=True,
         num_workers=8,
         rollout_steps=64,
         max_steps_per_episode=100,

@@ -128,7 +128,7 @@ def test_a_full_disk_is_named_and_the_earlier_checkpoints_stay_whole(monkeypatch
 
 def test_other_learning_settings_leave_a_run_untouched():
     before = contents(train(TOY))
-    with pytest.raises(BadInput, match=r"LearningRate is 0.0001 there and 0.01 here"):
+    with pytest.raises(BadInput, match=r"LearningRate is 0.0005 there and 0.01 here"):
         train(TOY, learning_rate=0.01)
     assert contents(Path.cwd() / "run") == before
 

@@ -58,7 +58,7 @@ def test_a_later_layers_episodes_win_over_frames():
 
 
 def test_both_ways_to_say_no_clipping_are_one_run():
-    assert default_folder(final(clip_grad_norm=0)) == default_folder(final())
+    assert default_folder(final(clip_grad_norm=0)) == default_folder(final(clip_grad_norm="none"))
 
 
 def test_a_checkpoint_does_not_pass_on_a_debuggers_setting():

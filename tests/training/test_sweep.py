@@ -113,7 +113,7 @@ def test_the_run_folders_say_what_is_left_and_other_settings_are_refused(sweep):
     assert output.splitlines()[-2:] == ["0  out/Seed=0", "1  out/Seed=1  (finished)"]
     assert sweep("--vary", "Seed=0,1", "--index", "1", num_epochs=2)[1].splitlines()[-1] == "1  out/Seed=1"
     status, _, errors = sweep("--vary", "Seed=0,1", num_epochs=1, learning_rate=0.5)
-    assert (status, "LearningRate is 0.0001 there and 0.5 here" in errors) == (2, True)
+    assert (status, "LearningRate is 0.0005 there and 0.5 here" in errors) == (2, True)
     assert contents("out") == before
 
 

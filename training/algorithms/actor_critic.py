@@ -35,6 +35,7 @@ from rnd.training.starts.following import Followed
 from rnd.training.starts.searching import SearchTurns, check_turns
 from rnd.training.trainer import Lockstep, Turns, run_rnd_trainer
 from rnd.util.config.schema import Config
+from rnd.util.console import note
 from rnd.util.errors import BadInput
 from rnd.util.placement import Placement
 from rnd.util.shared import layout_bytes
@@ -124,6 +125,8 @@ def _train_ppo(run: Run) -> None:
 
     def prepare(run: Run, loop: Lockstep, runner: ParallelEnvironmentRunner) -> Turns | None:
         def teach(followed: Followed) -> None:
+            if run.config.waypoints and not followed.waypoints:
+                note("no Waypoints were found, so the policy learns from the environment's own rewards")
             if starts := followed.starts(run.config.seed):
                 runner.set_starts(starts)
             loop.learner.call(Learner.apply, OnPolicyAgent.clone, followed._replace(points=[]))

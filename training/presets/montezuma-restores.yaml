@@ -1,6 +1,7 @@
 # A search, and a policy that learns its best route, on a CPU. docs/restores.md has the reasons for these values.
 SearchSteps: 2_000_000
 TotalSteps: 7_000_000
+Waypoints: true
 ImageHeight: 42
 ImageWidth: 42
 FrameStack: 5

@@ -1,24 +1,22 @@
-# montezuma-restores without its search, for a route from Demonstrations.
-TotalSteps: 5_000_000
+# For Demonstrations, on a CPU. The game is the paper's; docs/demonstrations.md has the reasons for these values.
 ImageHeight: 42
 ImageWidth: 42
-FrameStack: 5
+FrameStack: 2
 Encoder: foreground
-EncoderOptions: {scenes: 64, by_scene: true, ends: true}
 Bonus: none
 TerminalOnLifeLoss: true
 NumWorkers: 32
 RolloutSteps: 64
-NumInitSteps: 0
 BatchSize: 256
 PPOPasses: 2
 LearningRate: 8.0e-4
 DecayLearningRate: true
 ClipGradNorm: 0.5
 PPOClipRange: 0.2
-PPOEntropyCoeff: 0.012
-PPOAdvLambda: 0.9
-ExtRewardDiscount: 0.9
-NormalizeAdvantages: true
+PPOEntropyCoeff: 0.002
+ExtCoeff: 2
+ExtRewardDiscount: 0.995
+SelfImitation: 0.4
 HiddenSize: 128
 NormalizeFeatures: true
+TotalSteps: 2_490_000

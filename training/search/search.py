@@ -7,6 +7,7 @@ import ale_py
 import numpy as np
 import torch
 
+from rnd.agents.optimizer import Optimizer
 from rnd.bonus import RNDBonus
 from rnd.bonus.intrinsic import describe_bonuses
 from rnd.environments.contract import EnvSpec
@@ -43,8 +44,7 @@ class Search:
         self.archive, self._cell_encoder = Archive(spec.shapes, config.archive_size), CellEncoder()
         self.bonus = search_bonus(config, spec)
         if self.bonus:
-            weights = self.bonus.predictor.parameters()
-            self._optimizer = torch.optim.Adam(weights, config.learning_rate, fused=True)
+            self._optimizer = Optimizer(list(self.bonus.predictor.parameters()), "adam", 1e-8, fused=True)
         self.shortest = ShortestRoutes()
         self.rooms: list[int] = []  # for the logs, in the order in which they were found
 
@@ -130,9 +130,8 @@ class Search:
         for _ in range(_GRADIENT_STEPS):
             batch = [frames[index] for index in rng.integers(len(frames), size=_BATCH_SIZE // 2)]
             batch += map(self.archive.frame, rng.integers(len(self.archive), size=_BATCH_SIZE // 2))
-            self._optimizer.zero_grad()
             (loss := self.bonus.loss(_stack(batch))).backward()
-            self._optimizer.step()
+            self._optimizer.step(self.config.learning_rate)
             losses.append(loss.item())
         return sum(losses) / len(losses)
 
@@ -167,7 +166,7 @@ class Search:
         if self.bonus:
             learner = {
                 "bonus": dict(self.bonus.state_dict()),
-                "optimizer": self._optimizer.state_dict()["state"],
+                "optimizer": self._optimizer.state,
             }
         return {
             "learner": copy_to_host(learner),
@@ -187,8 +186,7 @@ class Search:
         self.shortest, self.rooms = ShortestRoutes.from_state_dict(state["routes"]), state["rooms"]
         if self.bonus:
             load_bonus(self.bonus, state)
-            moments = {"state": state["learner"]["optimizer"]}  # the learning rate stays that of the settings
-            self._optimizer.load_state_dict(self._optimizer.state_dict() | moments)
+            self._optimizer.load(state["learner"]["optimizer"])
 
 
 def search_bonus(config: Config, spec: EnvSpec) -> RNDBonus | None:

@@ -112,7 +112,9 @@ def demonstrate(config: Config, saved: Saved, trained_on: dict[str, Any] | None 
             return ask_probe(config, settings, follow_recordings, settings, read_recordings(path))
         except BadInput as error:
             raise BadInput(f"{name}: {error}") from error
-    followed = ask_probe(config, settings, follow_route, settings, saved["actions"], saved["reset_seed"])
+    followed = ask_probe(
+        config, settings, follow_route, settings, saved["actions"], saved["reset_seed"], config.waypoints
+    )
     if (rewards := followed.rewards[0] or []) != saved["rewards"]:
         raise BadInput(
             f"the route of {name} scores {_outcome(saved['rewards'])} there, and {_outcome(rewards)} here. "

@@ -48,13 +48,15 @@ class _Played(NamedTuple):
     points: list[Point]
 
 
-def follow_route(env: Environment, settings: EnvSettings, actions: list[Choice], seed: int) -> Followed:
+def follow_route(
+    env: Environment, settings: EnvSettings, actions: list[Choice], seed: int, with_waypoints: bool
+) -> Followed:
     """As far as it can be played."""
     every = math.ceil(len(actions) / _MOST_POINTS)
     frames, steps, points = _play(env, actions, seed, 0, range(0, len(actions), every))
     _try_restarts(env, settings, points)
     rewards, waypoints = [step.reward for step in steps], None
-    if points and isinstance(env, AtariEnv):
+    if with_waypoints and points and isinstance(env, AtariEnv):
         color = find_player(env, [point.snapshot for point in points])
         waypoints = None if color is None else find_waypoints(env, color, actions, seed)
     return Followed(_stacked(frames), actions, list(range(len(actions))), [rewards], points, waypoints)

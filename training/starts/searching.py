@@ -23,7 +23,7 @@ from rnd.util.errors import BadInput
 ONE_OF_THE_POLICY_IN = 8  # updates, while the search lasts. Much of an early route is soon out of date
 STAGES = 10  # of the search. After each, the policy takes up a route that scores more
 _ROUNDS = 4  # in an update: small ones follow a frontier more closely
-_LOOPS = 4  # an Atari route may be so many times as long as an episode, since its loops are cut
+_LOOPS = 4  # a route may be so many times as long as an episode, where Waypoints cuts its loops
 
 
 def search_config(config: Config) -> Config:
@@ -33,7 +33,8 @@ def search_config(config: Config) -> Config:
         bonus="none",
         num_workers=config.num_workers // math.gcd(config.num_workers, _ROUNDS),
         max_steps_per_episode=min(
-            10**9, config.max_steps_per_episode * (_LOOPS if find_rom(config.env_name) else 1)
+            10**9,
+            config.max_steps_per_episode * (_LOOPS if config.waypoints and find_rom(config.env_name) else 1),
         ),
     )
 
@@ -115,7 +116,11 @@ class SearchTurns:
         settings = self._settings
         self._files.write([finish])
         actions, seed = list(finish.route.actions()), episode_seed(settings)
-        self._teach(ask_probe(self._run.config, settings, follow_route, settings, actions, seed))
+        self._teach(
+            ask_probe(
+                self._run.config, settings, follow_route, settings, actions, seed, self._run.config.waypoints
+            )
+        )
 
     def summary(self) -> tuple[dict[str, float], str]:
         if not (best := self._search.shortest.best):

@@ -277,6 +277,12 @@ class LearningSettings(BaseModel):
         "most episodes restart along them.",
         "ppo",
     )
+    waypoints: Bool = key(
+        LEARNING,
+        False,
+        "Atari: learn from a reward for each step along a search's route, in place of the game's rewards.",
+        "ppo",
+    )
     rnd_update_proportion: AutoFloat = key(
         LEARNING,
         None,

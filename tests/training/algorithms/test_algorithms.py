@@ -129,7 +129,7 @@ def test_a3c_resumes_its_weights_optimizer_and_counters(monkeypatch, shared):
         monkeypatch,
         SharedOptimizer,
         "step",
-        lambda each: copy.deepcopy((flatten(each._parameters), *each._optimizer.state.values())),
+        lambda each, _: copy.deepcopy((flatten(each._local), *each.state.values())),
     )
     moments_now = load(newest(train(settings, num_epochs=4)))["state"]["shared_parameters"]
     weights, moments = first[0]

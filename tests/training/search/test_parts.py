@@ -172,11 +172,22 @@ def test_a_full_archive_drops_spare_states_before_a_low_levels_only_one():
     assert living_routes() - before <= 2 * 16
 
 
+def test_a_return_that_was_surpassed_weighs_less_and_lowers_no_others_rank():
+    archive = Archive({"vector": (1,)}, 32)
+    for cell in range(3):
+        admit(archive, cell, level=cell)
+    before = archive.weights()
+    archive.surpassed.add(1.0)
+    assert before / before[2] == pytest.approx([1 / 3, 1 / 2, 1])
+    assert archive.weights() / before[2] == pytest.approx([1 / 2, 1 / 6, 1])
+
+
 def test_a_checkpoint_gives_the_same_archive_or_the_best_of_it():
     archive, same, smaller = (Archive({"vector": (1,)}, size) for size in (32, 32, 16))
     for cell in range(20):
         admit(archive, cell, level=cell)
         archive.count(cell // 2, tries=0, seen=[])
+    archive.surpassed.add(7.0)
     same.load_state_dict(through_a_file(archive.state_dict()), with_snapshots=True)
     smaller.load_state_dict(through_a_file(archive.state_dict()), with_snapshots=False)
     assert same.weights().tolist() == archive.weights().tolist()
@@ -187,7 +198,7 @@ def test_a_checkpoint_gives_the_same_archive_or_the_best_of_it():
 @pytest.mark.parametrize(("bonus", "least", "most"), [("rnd", 1, 1), ("none", 0.1, 0.5)])
 def test_the_bonus_picks_the_states_that_it_has_not_seen_and_the_control_does_not(bonus, least, most):
     config = Request(
-        flags={"algorithm": "search", "bonus": bonus, "num_workers": 4, "bonus_size": 16}
+        flags={"algorithm": "search", "bonus": bonus, "num_workers": 2, "bonus_size": 16}
     ).on_preset()
     frames = [{"vector": row} for row in np.eye(8, dtype=np.float32)]
     search, rng = Search(config, EnvSpec({"vector": (8,)}, 2, 1), frames[0]), np.random.default_rng(0)
@@ -200,7 +211,7 @@ def test_the_bonus_picks_the_states_that_it_has_not_seen_and_the_control_does_no
     assert least <= np.mean([row >= 6 for number in range(20) for row in search.choose(number).rows]) <= most
 
 
-def test_a_quarter_of_the_particles_return_to_lower_levels_however_light_those_are():
+def test_one_particle_in_eight_returns_to_lower_levels_however_light_those_are():
     config = Request(flags={"algorithm": "search", "bonus": "none"}).on_preset()
     search = Search(config, EnvSpec({"vector": (1,)}, 2, 1), {"vector": np.float32([0])})
     for cell in range(40):
@@ -208,5 +219,5 @@ def test_a_quarter_of_the_particles_return_to_lower_levels_however_light_those_a
     for row in (0, 1):
         search.archive.count(row, tries=1000, seen=[])
     rounds = [search.choose(number).rows for number in range(10)]
-    assert [sum(row < 2 for row in rows) for rows in rounds] == [4] * 10
+    assert [sum(row < 2 for row in rows) for rows in rounds] == [1] * 10
     assert {0, 1} <= {row for rows in rounds for row in rows}

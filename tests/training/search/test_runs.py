@@ -173,7 +173,7 @@ def test_its_help_lists_its_own_settings_and_defaults(capsys):
     with pytest.raises(SystemExit):
         main(["search", "--help"])
     text = " ".join(capsys.readouterr().out.split())
-    assert "or a search's particles. (default: 16)" in text
+    assert "or a search's particles. (default: 8)" in text
     assert "--ppo-passes" not in text
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rnd.agents.hogwild import MOMENTS
+from rnd.agents.optimizer import MOMENTS
 from rnd.agents.train_state import TrainState
 from rnd.util.config.schema import Config
 from rnd.util.shared import Layout, SharedArrays
