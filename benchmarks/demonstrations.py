@@ -1,4 +1,4 @@
-"""A search, and then a policy that is taught its route, on three seeds: the table and the figure.
+"""A search, and then a policy that is taught its route, on three seeds: the table.
 
 With --further, one seed gets a second stage: its search goes on, and its policy is taught the new route.
 
@@ -19,7 +19,7 @@ SEEDS = (0, 1, 2)  # tuning used 100 and up
 _SEARCH = {"algorithm": "search", "in_process": True, "env_processes": 1, "total_steps": 500_000}
 _POLICY = harness.ONE_CORE | {"preset": "montezuma-route"}
 _FURTHER_SEED, _FURTHER_SEARCH_STEPS = 1, 1_500_000  # it has the best route of benchmarks.search
-_WINDOW, _POINTS, _TARGET = 30, 100, 2_500
+_WINDOW, _POINTS = 30, 100
 _DATA = harness.RESULTS / "demonstrations.csv"
 
 
@@ -67,15 +67,6 @@ def _table_row(stage: Stage) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _draw(taught: dict[int, Curve]) -> None:
-    arms = {
-        "a search, then a taught policy": taught,
-        "montezuma-fast, with no restores": curves.read(harness.RESULTS / "montezuma.csv")["rnd", "score"],
-    }
-    panel = curves.Panel("Montezuma's Revenge", "the policy's score from the reset", arms, _TARGET)
-    curves.draw(harness.ROOT / "docs" / "demonstrations.png", [panel], columns=1, inches=(6.5, 4))
-
-
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--seeds", type=int, nargs="*", default=SEEDS)
@@ -95,7 +86,6 @@ def main() -> None:
         print(_table_row(stage))
         kept.setdefault(("further" if stage.earlier_policy else "taught",), {})[stage.seed] = _curve(stage)
     curves.write(_DATA, kept, names=("arm",))
-    _draw(kept["taught",])
 
 
 if __name__ == "__main__":

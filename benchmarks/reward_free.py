@@ -1,6 +1,6 @@
 """PointMaze without its reward, with RND and with no bonus, and then fine-tuning on the reward.
 
-It resumes, and writes a report of each phase. The figures of docs/exploring.md come from the first.
+It resumes, and writes a report of each phase. The figures of docs/results.md come from the first.
 """
 
 import shutil

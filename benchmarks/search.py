@@ -33,10 +33,10 @@ from rnd.util.errors import BadInput
 from rnd.util.run_folder import BEST, saved_updates
 
 _SEARCH: harness.Settings = {"algorithm": "search"}
-_BUDGET, _RATE_STEPS, _POINTS = 3_000_000, 200_000, 150
+_BUDGET, _RATE_STEPS, _POINTS = 6_000_000, 200_000, 150
 _DATA = harness.RESULTS / "search.csv"
 _MEASURES = {"score": "route/score", "rooms": "search/rooms_found"}
-_TARGETS = (("score", 2_500), ("score", 8_000), ("rooms", 15))
+_TARGETS = (("score", 8_000), ("score", 14_000), ("rooms", 15))
 
 
 class Arm(NamedTuple):
@@ -85,7 +85,7 @@ def _table_row(arm: Arm, seed: int, folder: Path, measures: dict[str, Curve]) ->
 
 def _draw(kept: curves.Arms) -> None:
     panels = []
-    for measure, title, target in (("score", "best route's score", 8_000), ("rooms", "rooms found", 15)):
+    for measure, title, target in (("score", "best route's score", 14_000), ("rooms", "rooms found", 15)):
         arms = {_ARMS[arm].label: kept[arm, measure] for arm in ("rnd", "random") if (arm, measure) in kept}
         panels.append(curves.Panel(title, "a search, with restores", arms, target))
     if all(panel.arms for panel in panels):
@@ -102,7 +102,7 @@ def compare_runs(options: argparse.Namespace) -> None:
         )
     kept = curves.read(_DATA, "value") if _DATA.exists() else {}
     print(
-        "| Arm | Seed | Steps | To 2,500 | To 8,000 | To 15 rooms | Rooms | Best route | Length | Its rooms |"
+        "| Arm | Seed | Steps | To 8,000 | To 14,000 | To 15 rooms | Rooms | Best route | Length | Its rooms |"
     )
     print("|---" * 10 + "|")
     for folder, (arm, seed) in runs.items():
@@ -178,7 +178,7 @@ def main() -> None:
     parser.add_argument("measurement", choices=measurements)
     parser.add_argument("--steps", type=int, default=_BUDGET, help="the usual budget")
     parser.add_argument("--only", nargs="+", choices=_RUNS, default=list(_RUNS), help="runs: these alone")
-    parser.add_argument("--whole", action="store_true", help="runs: go on past 8,000 points and 15 rooms")
+    parser.add_argument("--whole", action="store_true", help="runs: go on past 14,000 points and 15 rooms")
     parser.add_argument("--so-far", action="store_true", help="runs: search no more, and draw what is there")
     parser.add_argument("--archive-size", type=int, default=Config().archive_size, help="memory: ArchiveSize")
     options = parser.parse_args()

@@ -35,6 +35,8 @@ def _learner(algorithm: str, steps: int, **changes: Any) -> Settings:
 _RND: dict[str, Settings] = {"RND": {}}
 _CONTROLLED = _RND | {"no bonus": {"bonus": "none"}}
 _BREAKOUT = {
+    "preset": "paper",
+    "bootstrap_time_limit": True,
     "env_name": "Breakout",
     "num_workers": 16,
     "batch_size": 256,

@@ -163,7 +163,7 @@ def group_members(process):
 def copy_of_the_source():
     """For pip to build from, since it leaves files behind."""
     source = Path.cwd() / "source"
-    for name in ("rnd", "environments", "training", "util"):
+    for name in ("rnd", "environments", "training", "util", "examples"):
         shutil.copytree(
             ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
         )

@@ -29,7 +29,7 @@ def test_every_logged_field_is_explained(algorithm):
 def test_the_stable_baselines_example_adds_a_bonus_and_loads_it_again():
     pytest.importorskip("stable_baselines3")
     example = {}
-    exec(re.search(r"```python\n(.*?)```", page("bonus.md"), re.DOTALL)[1], example)
+    exec(re.search(r"```python\n(.*?)```", page("bonuses.md"), re.DOTALL)[1], example)
     assert example["model"].rollout_buffer.rewards.max() > -1  # MountainCar pays -1 a step
     assert {episode["r"] for episode in example["model"].ep_info_buffer} == {-200}
     seen, bonus = torch.as_tensor(example["model"].rollout_buffer.observations), example["test_env"].bonus

@@ -11,6 +11,11 @@ print(child.pid, flush=True)
 child.wait()
 """
 
+import pytest
+
+from benchmarks.crafter_score import crafter_scores
+from tests.runs import lines, train
+
 
 def test_a_time_out_leaves_no_process_behind():
     process = psutil.Popen([sys.executable, "-c", _WITH_A_CHILD], stdout=-1)
@@ -18,3 +23,20 @@ def test_a_time_out_leaves_no_process_behind():
     assert wait_or_kill(process, 0.1) is None
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
     assert wait_or_kill(psutil.Popen([sys.executable, "-c", "raise SystemExit(3)"]), 60) == 3
+
+
+def test_crafters_score_is_a_geometric_mean_of_the_success_rates_so_far():
+    episodes = [
+        {"agent_steps": 1, "info": {"a": True, "b": False}},
+        {"agent_steps": 2, "info": {"a": True, "b": True}},
+    ]
+    assert crafter_scores(episodes)[1] == pytest.approx([101**0.5 - 1, (101 * 51) ** 0.5 - 1])
+
+
+def test_the_pixels_preset_trains_on_crafter_and_logs_its_achievements():
+    pytest.importorskip("crafter")
+    settings = {"num_workers": 1, "rollout_steps": 8, "num_init_steps": 0, "max_steps_per_episode": 8}
+    folder = train(settings, "pixels", env_name="examples.crafter_env:Crafter", num_epochs=1, run_dir="run")
+    (episode,) = lines(folder, "episodes.jsonl")
+    assert (len(episode["info"]), episode["terminated"]) == (22, False)
+    assert "info/achievements/collect_wood" in lines(folder)[-1]

@@ -42,7 +42,7 @@ def test_a_hook_that_raises_saves_and_stops_the_run():
 
 def example(library):
     """The docs' own lines, with a smaller budget."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sweeps.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "comparing.md").read_text(), re.DOTALL)
     (code,) = (block for block in blocks if f"import {library}" in block)
     assert len(list(filter(None, code.splitlines()))) < 15
     small = '"vector", in_process=True, num_workers=4, rollout_steps=64, total_steps=5120'

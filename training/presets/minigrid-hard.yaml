@@ -1,4 +1,4 @@
-# MiniGrid tasks whose layout changes in every episode. It needs `pip install minigrid`. See docs/bonuses.md.
+# MiniGrid tasks whose layout changes in every episode. It needs `pip install minigrid`. See docs/algorithm.md.
 EnvName: minigrid:MiniGrid-MultiRoom-N4-S5-v0
 Bonus: noveld
 MaxStepsPerEpisode: 100_000

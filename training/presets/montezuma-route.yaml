@@ -1,4 +1,4 @@
-# For Demonstrations, on a CPU. The game is the paper's; docs/demonstrations.md has the reasons for these values.
+# For Demonstrations, on a CPU. The game is the paper's; docs/restores.md has the reasons for these values.
 ImageHeight: 42
 ImageWidth: 42
 FrameStack: 2
