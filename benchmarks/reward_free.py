@@ -42,9 +42,8 @@ def main() -> None:
     for folder in (*explorers, *tuned):
         last = harness.read(folder)[-1]
         print(f"{folder.name}: {last['coverage/positions']} positions, score {last['episode/score']:.2f}")
-    for number, name in ((1, "no-bonus"), (2, "rnd")):
-        (figure,) = work.glob(f"reward-free-report/*-positions-{number}.png")
-        shutil.copy(figure, harness.ROOT / "docs" / f"point-maze-{name}.png")
+    (figure,) = work.glob("reward-free-report/*-positions-2.png")
+    shutil.copy(figure, harness.ROOT / "docs" / "point-maze-rnd.png")
 
 
 if __name__ == "__main__":

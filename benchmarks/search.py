@@ -101,9 +101,7 @@ def compare_runs(options: argparse.Namespace) -> None:
             until=None if options.whole else _has_met_the_targets,
         )
     kept = curves.read(_DATA, "value") if _DATA.exists() else {}
-    print(
-        "| Arm | Seed | Steps | To 8,000 | To 14,000 | To 15 rooms | Rooms | Best route | Length | Its rooms |"
-    )
+    print("| Arm | Seed | Steps | To 8,000 | To 14,000 | To 15 rooms | Rooms | Route | Length | Its rooms |")
     print("|---" * 10 + "|")
     for folder, (arm, seed) in runs.items():
         if last_line(folder)["agent_steps"]:

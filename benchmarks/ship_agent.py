@@ -1,4 +1,4 @@
-"""Write a run's newest checkpoint as examples/agents/montezuma.pt, without what only an exact resume needs."""
+"""Write a run's newest checkpoint as examples/agents/montezuma.pt, without optimizer and snapshots."""
 
 from benchmarks import harness
 from rnd.training.runs.source import load_checkpoint

@@ -16,7 +16,7 @@ from rnd.training.runs.status import Status
 from rnd.training.settings import PRESETS
 from rnd.util.config.layers import ALIASES
 from rnd.util.config.schema import Config, key_of
-from tests.runs import DATA, GAME, TOY, lines, load, newest, train, updates
+from tests.runs import DATA, GAME, TOY, lines, load, newest, train, train_by_file, updates
 from tests.runs import rnd as command
 from tests.training.test_bonus_wrapper import play, wanderers
 
@@ -134,3 +134,11 @@ def test_a_checkpoint_of_format_1_resumes_on_its_own():
     before, after = (load(path)["state"]["learner"]["bonus"] for path in ("alone.pt", newest(folder)))
     assert updates(folder) == [3]
     assert torch.equal(before["target.head.0.weight"], after["target.head.0.weight"])
+
+
+@pytest.mark.parametrize("name", ["cartpole-ppo", "montezuma-torch-2.13-cpu"])
+def test_a_run_of_format_1_goes_on_by_its_own_settings_file_though_the_preset_has_changed(name):
+    shutil.copytree(DATA / "format-1" / name, "run")
+    last = updates("run")[-1] + 1
+    train_by_file("run/config.yaml", num_epochs=last)
+    assert updates("run") == list(range(1, last + 1))

@@ -29,6 +29,7 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
         (spec.agents, f"on {config.env_name}, which is no PettingZoo environment", ["share_policy"]),
         (spec.position_keys, f"on {config.env_name}, which is no Gymnasium environment", ["position_keys"]),
         (config.restarts, "without SearchSteps or Demonstrations", ["waypoints"]),
+        (config.search_steps or config.algorithm == "search", "without SearchSteps", ["archive_size"]),
         (config.recurrent, "without Recurrent", ["recurrent_cell"]),
         (config.policy_lag, "without PolicyLag 1", ["lag_correction"]),
         (by_epsilon, "without Exploration epsilon", ["epsilon_start", "epsilon_end", "epsilon_steps"]),

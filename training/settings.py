@@ -40,7 +40,10 @@ class Request:
     def on_preset(self) -> Config:
         algorithm = combine(self.file, self.flags).algorithm
         preset = read_layer(read_file(PRESETS[self.preset]))
-        return combine(preset, *_algorithm_layers(algorithm, self.preset), self.file, self.flags)
+        # What a run's own file lacks is newer than the run, and must keep its default.
+        is_whole = self.opened and "algorithm" not in self.flags
+        layers = [] if is_whole else _algorithm_layers(algorithm, self.preset)
+        return combine(preset, *layers, self.file, self.flags)
 
     def on_checkpoint(self, settings: dict) -> Config:
         """A checkpoint's settings take the preset's place, but for its devices and paths."""
@@ -54,7 +57,8 @@ class Request:
             raise BadInput(
                 f"{key_of(name)} has no effect with Algorithm {config.algorithm}; it is for {users}"
             )
-        if unused := [key_of(name) for name in self.file if not config.uses(name)]:
+        named = self.file | ({"search_steps": True} if config.search_steps else {})  # a preset's whole point
+        if unused := [key_of(name) for name in named if not config.uses(name)]:
             note(f"Algorithm {config.algorithm} has no use for {', '.join(unused)}")
         config = Config(**{name: value for name, value in config if config.uses(name)})
         if not config.ext_coeff and not (config.int_coeff and config.bonus != "none"):

@@ -87,6 +87,8 @@ def _check_ranks(config: Config, count: int) -> None:
         raise BadInput(f"Algorithm {config.algorithm} does not scale out over ranks; only {able} do")
     if count > 1 and not algorithm_of(config).scales_out:
         raise BadInput("several agents do not scale out over ranks: start one process, without torchrun")
+    if count > 1 and config.search_steps:
+        raise BadInput("SearchSteps needs one rank. Run `rnd search` first, and give it as Demonstrations")
     check_shares(config, count)
 
 

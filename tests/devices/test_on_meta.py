@@ -94,7 +94,7 @@ def test_no_minibatch_of_ppo_reads_back(bonus):
     ("algorithm", "changes", "expected"),
     [
         # Every update reads the bonus, its metrics, the new weights, and what each normalizer takes in.
-        ("ppo", {"run_device": "cuda"}, 6 + 9 + 1),  # the actor: each state, and the time limit's
+        ("ppo", {"run_device": "cuda"}, 7 + 9 + 1),  # the actor: each state, and the time limit's
         # The correction, and the episode starts of its 3 unrolls and of each minibatch's.
         ("ppo", {"recurrent": True, "policy_lag": 1, "env_name": "Pendulum-v1"}, 5 + 1 + 3 + 3),
         ("a2c", {"env_name": "CartPole-v1", "bonus": "noveld"}, 6 + 2),  # cells and episode starts
@@ -152,7 +152,9 @@ def test_the_estimate_of_the_devices_memory_covers_its_tensors(monkeypatch, caps
     monkeypatch.setattr(ram, "CUDA_CONTEXT_BYTES", 0)
     settings = {"env_name": "benchmarks.idle_task:Uneven-v0", "optim_device": "cuda", "run_device": "cpu"}
     with MeasuringMemory() as mode:
-        train(settings, num_workers=16, batch_size=2048, ppo_passes=1, num_init_steps=0, num_epochs=1)
+        train(
+            settings, "paper", num_workers=16, batch_size=2048, ppo_passes=1, num_init_steps=0, num_epochs=1
+        )
     estimate = 1e6 * int(re.search(r"and (\d+) MB on cuda:0", capsys.readouterr().out)[1])
     assert mode.peak <= estimate <= 2 * mode.peak
 

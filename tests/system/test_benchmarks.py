@@ -1,8 +1,11 @@
 import sys
 
 import psutil
+import pytest
 
 from benchmarks.accelerator import wait_or_kill
+from benchmarks.crafter_score import crafter_scores
+from tests.runs import lines, train
 
 _WITH_A_CHILD = """
 import subprocess, sys
@@ -10,11 +13,6 @@ child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], 
 print(child.pid, flush=True)
 child.wait()
 """
-
-import pytest
-
-from benchmarks.crafter_score import crafter_scores
-from tests.runs import lines, train
 
 
 def test_a_time_out_leaves_no_process_behind():

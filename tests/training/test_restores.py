@@ -13,6 +13,7 @@ from rnd.environments.atari_env import AtariEnv
 from rnd.environments.contract import EnvSettings
 from rnd.environments.factory import make_environment
 from rnd.training.report.command import write_report
+from rnd.training.runs import status
 from rnd.training.search.route_files import route_settings
 from rnd.training.starts import along_waypoints
 from rnd.training.starts.along_waypoints import DEATH_PAY, PATIENCE_STEPS, REWARD_PAY, TENTH, WAYPOINT_PAY
@@ -161,6 +162,7 @@ def test_the_search_takes_turns_with_the_policy_which_clones_its_route():
     assert all("loss/cloning" in line for line in lines(folder) if "loss/policy" in line)
     assert lines(folder)[-1]["route/score"] == best_route(folder)["score"] == GOAL_PAY
     assert {each["env"] for each in lines(folder, "episodes.jsonl")} <= {0, 4}
+    assert "route" not in status.describe([status.read_status(folder)]).split()[-2:]
 
 
 def test_a_better_route_is_taken_up():

@@ -121,6 +121,10 @@ class OnPolicyAgent:
 
 
 def _train_ppo(run: Run) -> None:
+    if "search" in (run.saved_state or {}) and not run.config.restarts:
+        note(
+            "without SearchSteps, this branch has no route. To keep it, give the first run as Demonstrations"
+        )
     demonstrated = [load_demonstrations(run)] if run.config.demonstrations else []
 
     def prepare(run: Run, loop: Lockstep, runner: ParallelEnvironmentRunner) -> Turns | None:

@@ -38,6 +38,9 @@ def _describe(run: RunRecord) -> str:
     title = f"{run.folder}, after {run.agent_steps:,} steps:"
     if (run.last("update") or 0) < FEWEST_UPDATES:
         return f"{title} too early to tell, with fewer than {FEWEST_UPDATES} updates"
+    if run.config.search_steps and len(_series(run, "loss/policy")) < FEWEST_UPDATES:
+        cause = "policy has hardly trained" if "route/score" in run.metrics else "search has no route yet"
+        return f"{title} too early to tell, as the {cause}"
     lines = [
         textwrap.fill(text, 100, initial_indent=indent, subsequent_indent="    ", break_on_hyphens=False)
         for name, evidence, remedy in diagnose(run)
@@ -111,7 +114,8 @@ def _no_reward(run: RunRecord) -> Iterator[Finding]:
         yield Finding("No episode has ended", "so there is no score", "a lower --max-steps-per-episode")
     elif scores.min() == scores.max() <= 0 and not run.is_search:
         evidence = f"all {len(scores):,} episodes scored {scores[0]:g}"
-        yield Finding("No reward was ever seen", evidence, f"{remedy}, or --search-steps")
+        can_search = run.config.uses("search_steps") and not run.config.restarts
+        yield Finding("No reward was ever seen", evidence, remedy + ", or --search-steps" * can_search)
 
 
 def _dead_bonus(run: RunRecord) -> Iterator[Finding]:

@@ -176,7 +176,9 @@ def _columns(path: Path, fields_of: Callable[[Line], Line] = dict) -> tuple[dict
 def _thinned(path: Path, count: int) -> Iterator[dict[str, Any]]:
     """Evenly spaced lines, with the last whole one. A run may be writing the one after it."""
     with path.open("rb") as file:
-        stride = count // _MOST_LINES + 1
+        stride = (
+            count // _MOST_LINES + 1
+        ) | 1  # odd, or it could miss all rows of one kind where two take turns
         for index, text in enumerate(itertools.islice(file, count)):
             if (index % stride and index < count - 2) or not text.strip():
                 continue

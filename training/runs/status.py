@@ -135,7 +135,7 @@ def describe(statuses: Sequence[Status]) -> str:
 
 
 def _shown_score(status: Status) -> str:
-    if status.route_score is not None:
+    if status.score is None and status.route_score is not None:
         return f"route {status.route_score:,.6g}"
     return "-" if status.score is None else f"{status.score:,.5g}"
 

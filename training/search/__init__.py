@@ -1,1 +1,1 @@
-"""`rnd search`: particles that explore from restored states, with no policy. docs/restores.md is the guide."""
+"""`rnd search`: particles that explore from restored states, with no policy. See docs/restores.md."""

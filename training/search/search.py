@@ -69,7 +69,9 @@ class Search:
         count, returns = self.config.num_workers, self.archive.positive_returns()
         weights = self.archive.weights() * (1 + _TIE_BREAK * rng.random(len(returns)))
         lower = np.unique(returns)[:-1]
-        revisited = rng.choice(lower, count // _ONE_REVISIT_IN) if len(lower) else lower
+        revisits, rest = divmod(count, _ONE_REVISIT_IN)
+        revisits += rest and count > 1 and rng.random() < rest / _ONE_REVISIT_IN
+        revisited = rng.choice(lower, revisits) if len(lower) else lower
         selected, bonuses = self._pick(np.arange(len(returns)), weights, count - len(revisited), rng)
         for level in revisited:
             selected += self._pick(np.flatnonzero(returns == level), weights, 1, rng)[0]

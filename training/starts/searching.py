@@ -11,13 +11,13 @@ from rnd.training.search.loop import check_search, play_round
 from rnd.training.search.particles import prepare
 from rnd.training.search.playback import episode_seed
 from rnd.training.search.route_files import RouteFiles, route_settings
-from rnd.training.search.routes import Finish, ShortestRoutes
+from rnd.training.search.routes import Finish, ShortestRoutes, describe_route
 from rnd.training.search.search import Search
 from rnd.training.starts.following import Followed, follow_route
 from rnd.training.starts.waypoints import TRIAL_STEPS, TRIALS
 from rnd.util.child import Children
 from rnd.util.config.schema import Config
-from rnd.util.console import note
+from rnd.util.console import note, say
 from rnd.util.errors import BadInput
 
 ONE_OF_THE_POLICY_IN = 8  # updates, while the search lasts. Much of an early route is soon out of date
@@ -48,6 +48,8 @@ def check_turns(config: Config) -> None:
         )
     if config.policy_lag:
         raise BadInput("SearchSteps takes turns with the policy, so it needs --policy-lag 0")
+    if config.search_steps >= config.last_update() * config.steps_per_update:
+        note("SearchSteps spans the whole budget, which leaves the policy few updates. Lower it")
     check_search(search_config(config))
 
 
@@ -62,10 +64,6 @@ class SearchTurns:
     def __init__(
         self, run: Run, children: Children, teach: Callable[[Followed], None], reset: Callable[[str], None]
     ) -> None:
-        if run.placement.rank.count > 1:
-            raise BadInput(
-                "SearchSteps needs one rank. Run `rnd search` first, and give it as Demonstrations"
-            )
         self._run, self._teach, self._reset = run, teach, reset
         config, saved = search_config(run.config), (run.saved_state or {}).get("search")
         self._settings = route_settings(config, saved["seed"] if saved else config.seed, run.spec.signature)
@@ -81,6 +79,8 @@ class SearchTurns:
             self._search.load_state_dict(saved)
             self._searched, self._stage, self._unpaid = saved["searched"], saved["stage"], saved["unpaid"]
             self._taught = ShortestRoutes.from_state_dict(saved["taught"]).best
+        elif run.saved_state:
+            note("the checkpoint holds no search, so one begins now")
         if self._taught:
             self._follow(self._taught)
 
@@ -92,6 +92,7 @@ class SearchTurns:
         if best and is_better and (stage != self._stage or not self._taught):
             self._follow(best)
             self._reset(f"episodes after update {update}")
+            say(f"Route:       {describe_route(best.score, best.length)}, which the policy now learns")
             self._taught, self._unpaid = best, self._unpaid + 3 * best.length + 2 * TRIALS * TRIAL_STEPS
         self._stage = stage
         if self._unpaid:

@@ -81,7 +81,7 @@ def combine(*layers: Layer) -> Config:
 def name_of(entry: Entry) -> str:
     if name := _NAMES.get(letters(entry.key)):
         return ALIASES.get(name, name)
-    advice = hint(entry.key, NAMES, key_of) or "`rnd train --help` lists them all"
+    advice = hint(entry.key, NAMES, key_of) or "`rnd train --help-all` lists them all"
     raise BadInput(f"{entry.place}: {entry.key:.80} is not a setting; {advice}")
 
 

@@ -221,3 +221,5 @@ def test_one_particle_in_eight_returns_to_lower_levels_however_light_those_are()
     rounds = [search.choose(number).rows for number in range(10)]
     assert [sum(row < 2 for row in rows) for rows in rounds] == [1] * 10
     assert {0, 1} <= {row for rows in rounds for row in rows}
+    search.config = config.replace(num_workers=2)
+    assert 15 < sum(row < 2 for number in range(100) for row in search.choose(number).rows) < 35
