@@ -13,10 +13,9 @@ from rnd.training.report.statistics import Curve
 from rnd.training.runs.status import last_line
 
 _SETTINGS = harness.ONE_CORE | {"preset": "montezuma-restores"}
-_GAMES = {"montezuma": ("MontezumaRevenge", 3), "venture": ("Venture", 1), "gravitar": ("Gravitar", 1)}
-_RUNS = {
-    f"{game}-{seed}": (game, seed) for game in _GAMES for seed in range(_GAMES[game][1])
-}  # tuning used 101
+_GAMES = {"montezuma": "MontezumaRevenge", "venture": "Venture", "gravitar": "Gravitar"}
+_SEEDS = {"montezuma": (1, 2, 3), "venture": (1,), "gravitar": (1,)}  # tuning used 0 and 101
+_RUNS = {f"{game}-{seed}": (game, seed) for game in _GAMES for seed in _SEEDS[game]}
 _WINDOW, _POINTS, _PAPER_SCORE = 20, 150, 8_152
 _DATA = harness.RESULTS / "restores.csv"
 
@@ -35,7 +34,7 @@ def _table_row(folder: Path, game: str, seed: int) -> str:
         last_line(folder),
     )
     cells = [
-        f"{_GAMES[game][0]} | {seed}",
+        f"{_GAMES[game]} | {seed}",
         f"{played['agent_steps'] / 1e6:.2f}M | {line.get('route/score', 0):,.0f}",
         f"**{played['mean']:,.0f}**",
         "{:,.0f} to {:,.0f}".format(*played["interval"]),
@@ -64,10 +63,7 @@ def main() -> None:
     runs = {options.work / name: _RUNS[name] for name in options.only}
     if not options.so_far:
         harness.sweep(
-            {
-                run: _SETTINGS | {"env_name": _GAMES[game][0], "seed": seed}
-                for run, (game, seed) in runs.items()
-            }
+            {run: _SETTINGS | {"env_name": _GAMES[game], "seed": seed} for run, (game, seed) in runs.items()}
         )
         print("| Game | Seed | Steps in all | Route | Policy's mean | 95% interval | Median | Best |")
         print("|---" * 8 + "|", *(_table_row(folder, *run) for folder, run in runs.items()), sep="\n")

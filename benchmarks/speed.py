@@ -1,9 +1,13 @@
 """Speed and memory on the CPU: beside CleanRL, beside this machine's limits, and at other sizes."""
 
 import argparse
+import subprocess
+import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +126,25 @@ def _collection(work: Path) -> None:
     print(f"a tiny policy collects {rate:,.0f} steps/s, {rate / bare:.0%} of bare emulation's {bare:,.0f}")
 
 
+def _start_up(work: Path) -> None:
+    def seconds(number: int, **changes: Any) -> float:
+        folder, began = work / f"start-{number}-{len(changes)}", time.monotonic()
+        process = harness.start(folder, harness.CPU | {"preset": "vector"} | changes)
+        while not harness.read(folder) and process.poll() is None:
+            time.sleep(0.01)
+        taken = time.monotonic() - began
+        process.terminate()
+        process.wait()
+        return taken
+
+    torch_alone = min(
+        timeit.repeat(partial(subprocess.run, [sys.executable, "-c", "import torch"]), number=1)
+    )
+    for changes in ({}, {"in_process": True}):
+        taken = min(seconds(number, **changes) for number in range(5))
+        print(f"first update {changes or ''}: {taken:.1f} s, {taken / torch_alone:.1f} times `import torch`")
+
+
 def main() -> None:
     parts: dict[str, Callable[[Path], None]] = {
         "cleanrl": lambda work: _beside_cleanrl(work, options.peer_venv),
@@ -130,6 +153,7 @@ def main() -> None:
         "busy-screen": _busy_screen,
         "environments": _environments,
         "small-tasks": _small_tasks,
+        "start-up": _start_up,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, help="these parts alone")

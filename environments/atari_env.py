@@ -20,6 +20,7 @@ from rnd.environments.snapshot import NotRestorable, Snapshot
 from rnd.util.errors import BadInput
 
 _SETTLING_FRAMES = 4  # enough for every game to leave the middle of a frame
+CLOCK_FRAMES = 128  # games time their obstacles by the bits of a frame counter
 ROOM_ADDRESSES = {montezuma.ROM: 3, "pitfall": 1}
 _WITHOUT_SNAPSHOTS = ("tic_tac_toe_3d",)  # it thinks in mid-frame, which a snapshot cannot hold
 
@@ -52,6 +53,7 @@ class AtariEnv:
         self._rom, self._room_address = rom, ROOM_ADDRESSES.get(rom)
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._shrink = Shrinker(self.ale.getScreenDims(), settings.image_height, settings.image_width)
+        self._clock = _clock_rows(settings.image_width) if settings.clock else None
         self._random = np.random.default_rng(0)
         self._held_action = 0
         self._frame_skip, self._most_noops, self._noops = settings.frame_skip, settings.noop_starts, 0
@@ -79,7 +81,7 @@ class AtariEnv:
         for _ in range(noops):
             self.ale.act(Action.NOOP)
         self.ale.getScreenGrayscale(self._screens[0])
-        return {"image": self._shrink(self._screens[0])}
+        return self._frame(self._screens[0])
 
     def step(self, action: int) -> Step:
         ale, lives, reward = self.ale, self.ale.lives(), 0
@@ -92,8 +94,14 @@ class AtariEnv:
             if number >= self._frame_skip - 2:
                 ale.getScreenGrayscale(self._screens[number % 2])
         screen = np.maximum(self._screens[0], self._screens[1]) if self._frame_skip > 1 else self._screens[0]
-        frame = {"image": self._shrink(screen)}
+        frame = self._frame(screen)
         return Step(frame, reward, ale.game_over(), False, ale.lives() < lives, {}, self._position())
+
+    def _frame(self, screen: np.ndarray) -> Frame:
+        image = self._shrink(screen)
+        if self._clock is not None:
+            image[0, 0] = self._clock[self.ale.getEpisodeFrameNumber() % CLOCK_FRAMES]
+        return {"image": image}
 
     def allows(self, action: int) -> bool:
         return True
@@ -164,6 +172,12 @@ class AtariEnv:
 
     def close(self) -> None:
         """The emulator holds nothing but memory."""
+
+
+def _clock_rows(width: int) -> np.ndarray:
+    """[CLOCK_FRAMES, width]: a bar that goes round. It is wide, so that nearby times look alike."""
+    behind = (np.arange(CLOCK_FRAMES)[:, None] / CLOCK_FRAMES - np.arange(width) / width) % 1
+    return np.uint8(255) * (behind < 1 / 5)
 
 
 @cache

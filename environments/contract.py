@@ -34,6 +34,7 @@ class EnvSettings:
     noop_starts: int
     terminal_on_life_loss: bool
     seed: int
+    clock: bool = False
     env_backend: str = "workers"
     reset_options: dict[str, Any] = field(default_factory=dict)
     position_keys: Sequence[str] = ()

@@ -7,7 +7,14 @@ from rnd.environments.contract import EnvSpec
 from rnd.training.settings import DEFAULT_PRESET, Request
 from rnd.util.config.schema import Config, key_of
 
-_ATARI = ("use_sticky_action", "sticky_action_prob", "frame_skip", "noop_starts", "terminal_on_life_loss")
+_ATARI = (
+    "use_sticky_action",
+    "sticky_action_prob",
+    "frame_skip",
+    "noop_starts",
+    "clock",
+    "terminal_on_life_loss",
+)
 _IMAGE = ("image_height", "image_width", "normalize_images")
 _BONUS = (
     *("bonus_options", "bonus_size", "bonus_outputs", "bonus_limit", "bonus_scale_memory", "center_bonus"),

@@ -45,6 +45,8 @@ class Lockstep(NamedTuple):
 class Turns(Protocol):
     """Other work that takes some of a run's updates. It may give the runner new episodes."""
 
+    updates: int  # it takes most of the first so many, so the learner's schedules wait for them
+
     def play(self, update: int) -> dict[str, float] | None:
         """That update's metrics, or None if it is the learner's. It changes nothing if it raises Stopped."""
 
@@ -149,7 +151,7 @@ def _loop(
                 if lag:
                     runner.refresh_weights()  # the last moment before the learner writes newer ones
 
-            learner.request(Learner.update, slot, update, run.schedule(update))
+            learner.request(Learner.update, slot, update, run.schedule(update, turns.updates if turns else 0))
             next_boundary = runner.state_dict()  # while the learner works. A stop may need it at any time
             if lag and update < run.last_update:
                 with suppress(Stopped):  # the learner's reply is due either way

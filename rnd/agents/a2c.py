@@ -61,13 +61,16 @@ class A2CAgent:
         played, settings, executor = self._played, schedule.applied_to(self.settings), self.executor
         on_device = DeviceRollout(rollout, executor)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
-        targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
+        targets = two_stream_gae(
+            rollout, extrinsic, intrinsic.rewards, settings, executor.peers, schedule.spent
+        )
         dataset = Dataset(on_device, rollout.log_probs, targets.advantages, targets.returns)
 
         padding = rollout.padding
         samples = padding.columns(on_device.samples(), whole_sequences=played.hidden_state_size > 0)
         weight = samples.numel() if self._summed else 1
         bonus_samples = self.intrinsic.draw_samples(padding.drop_at(samples, samples), generator)
+        (imitated,) = self.imitation.draw(1, samples.numel(), generator)
         loss = executor.backward(
             lambda part: a2c_loss(played, dataset[part], settings), played, samples, weight, padding=padding
         )
@@ -76,9 +79,7 @@ class A2CAgent:
             for newest, older in zip(self.policy.parameters(), played.parameters(), strict=True):
                 newest.grad, older.grad = older.grad, None
             copy_weights(self.policy, played)  # they are playing the next rollout
-        imitation_losses = self.imitation.backward(
-            self.policy, self.imitation.draw(1, samples.numel(), generator)[0], generator
-        )
+        imitation_losses = self.imitation.backward(self.policy, imitated)
         norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
         step = loss.metrics | bonus_losses | imitation_losses | norm
         executor.sync()

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from rnd.agents.extrinsic import ExtrinsicRewards
-from rnd.agents.trajectory_buffer import TrajectoryBuffer
+from rnd.agents.trajectory_buffer import TRAJECTORY_CHUNKS, TrajectoryBuffer
 from rnd.execution.executor import Executor, Loss
 from rnd.networks.policy import Policy
-from rnd.rollout import Rollout
+from rnd.rollout import Rollout, gather, stack_indices
 
 LEAST_WEIGHT = 0.5  # a trajectory is still cloned once the value has caught up, so that it is not forgotten
 VALUE_WEIGHT = 0.1
@@ -22,19 +22,26 @@ MOST_SAMPLES = 256  # of the agent's own, in one gradient step
 EXPERT_WEIGHT, EXPERT_SAMPLES = 0.2, 64
 
 
-class Trajectory(NamedTuple):
-    """An expert's episodes from their resets, one after the other, on the host."""
+class Examples(NamedTuple):
+    """T steps to imitate. Their frames are stored once, and on the learner's device they stay for the run."""
 
-    frames: dict[str, Tensor]  # each part [T, *shape], before each action
+    frames: dict[str, Tensor]  # each part [chunks, frames, *shape]
+    stacks: Tensor  # [T, stack]: where each step's frames lie, once those two axes are flattened
     actions: Tensor  # [T, *action shape]
-    ages: Tensor  # [T]: steps since the episode began
-    stack: int
-    cloned: Tensor | None = None  # the steps to imitate, unless all are
+    returns: Tensor | None = None  # [T], in the values' unit. An expert's steps have none
 
-    def stacks(self, steps: Tensor) -> dict[str, Tensor]:
-        """Each part [B, stack, *shape], at `steps`, [B]. A young episode repeats its first frame."""
-        rows = steps.unsqueeze(1) + torch.arange(1 - self.stack, 1).maximum(-self.ages[steps].unsqueeze(1))
-        return {name: part[rows] for name, part in self.frames.items()}
+
+def expert_examples(frames: dict[str, Tensor], actions: Tensor, ages: Tensor, stack: int) -> Examples:
+    """Of episodes from their resets, one after the other, with the frame before each action."""
+    stacks = stack_indices(ages.unsqueeze(1), stack, first_step=1 - stack)[:, 0]
+    return Examples({name: part.unsqueeze(0) for name, part in frames.items()}, stacks, actions)
+
+
+class Drawn(NamedTuple):
+    """The steps that one gradient step imitates, each [1, B] on the device."""
+
+    own: Tensor | None = None
+    expert: Tensor | None = None
 
 
 def imitation_loss(
@@ -71,61 +78,93 @@ class Imitation:
         executor: Executor,
     ) -> None:
         self.buffer, self._weight, self._extrinsic, self._executor = buffer, weight, extrinsic, executor
-        self.expert: Trajectory | None = None
-        self._returns = torch.zeros(0)  # of every step, in the values' unit; 0 where it is not to be drawn
-        self._fill = 0.0
-        self._replayed: list[tuple[Tensor, Tensor]] = []  # steps, and their new values on the device
+        self._own: Examples | None = None
+        self._expert: Examples | None = None
+        self._cloned = torch.zeros(0, dtype=torch.int64)
+        self._own_weight = torch.zeros(())
+        self._steps = torch.zeros(0, dtype=torch.int64)  # of the buffer, that this update replays
+        self._values: list[Tensor] = []  # their new ones, on the device
 
-    def draw(self, batches: int, minibatch_size: int, generator: torch.Generator) -> Tensor:
-        """The buffer's steps for each gradient step of an update, [batches, B]: half a minibatch each."""
-        if self.buffer is None:
-            return torch.zeros(batches, 0, dtype=torch.int64)
-        returns = self._extrinsic.scale(torch.from_numpy(self.buffer.arrays["returns"]))
-        priorities = torch.from_numpy(self.buffer.priorities(returns.numpy()))
-        self._returns, self._replayed = returns.flatten() * (priorities > 0), []
-        self._fill = min(1.0, int(priorities.count_nonzero()) / FULL_WEIGHT_STEPS)
-        size = max(1, min(minibatch_size // 2, MOST_SAMPLES // self._executor.peers.count))
+    def clone(self, expert: Examples, steps: Tensor | None = None) -> None:
+        """From now on, imitate these `steps` of the expert's, or all."""
+        upload = self._executor.upload
+        frames = {name: upload(part) for name, part in expert.frames.items()}
+        self._expert = Examples(frames, upload(expert.stacks), upload(expert.actions))
+        self._cloned = torch.arange(len(expert.actions)) if steps is None else steps
+
+    def draw(self, batches: int, minibatch_size: int, generator: torch.Generator) -> list[Drawn]:
+        """For all gradient steps of an update, so that they need nothing more from the host."""
+        drawn = {}
+        if self.buffer is not None:
+            size = max(1, min(minibatch_size // 2, MOST_SAMPLES // self._executor.peers.count))
+            drawn["own"] = self._draw_own(self.buffer, (batches, 1, size), generator)
+        if self._expert is not None:
+            shown = torch.randint(len(self._cloned), (batches, 1, EXPERT_SAMPLES), generator=generator)
+            drawn["expert"] = self._cloned[shown]
+        upload = self._executor.upload
+        return [
+            Drawn(**{name: upload(steps[batch]) for name, steps in drawn.items()}) for batch in range(batches)
+        ]
+
+    def _draw_own(
+        self, buffer: TrajectoryBuffer, shape: tuple[int, ...], generator: torch.Generator
+    ) -> Tensor:
+        returns = self._extrinsic.scale(torch.from_numpy(buffer.arrays["returns"]))
+        priorities = torch.from_numpy(buffer.priorities(returns.numpy()))
+        fill = min(1.0, int(priorities.count_nonzero()) / FULL_WEIGHT_STEPS)
+        self._own_weight = self._executor.upload(torch.tensor(self._weight * fill))  # or XLA compiles again
+        self._own = self._on_device(buffer, returns.flatten() * (priorities > 0))
         bounds = priorities.cumsum(0)
-        draws = bounds[-1] * torch.rand(batches, size, generator=generator, dtype=torch.float64)
-        return torch.searchsorted(bounds, draws, right=True) % len(bounds)  # padding, from an empty buffer
+        draws = bounds[-1] * torch.rand(shape, generator=generator, dtype=torch.float64)
+        steps = torch.searchsorted(bounds, draws, right=True) % len(bounds)  # padding, from an empty buffer
+        self._steps, self._values = steps.flatten(0, 1), []
+        return steps
 
-    def backward(self, policy: Policy, steps: Tensor, generator: torch.Generator) -> dict[str, Tensor]:
-        """Backpropagate the loss on a row of what `draw` returned, and on the expert. Returns its terms."""
+    def _on_device(self, buffer: TrajectoryBuffer, returns: Tensor) -> Examples:
+        """After the first time, only the frames of new trajectories are sent, in groups of one size."""
+        upload, fresh = self._executor.upload, buffer.take_fresh()
+        if self._own is None:
+            frames, stacks = (
+                {name: upload(part) for name, part in buffer.frames.items()},
+                upload(buffer.stacks()),
+            )
+        else:
+            frames, stacks = self._own[:2]
+        for name, part in buffer.frames.items():
+            # Even if none is new, so that XLA compiles this at once. On a CPU, there is no copy to renew.
+            for first in range(0, max(1, len(fresh)), TRAJECTORY_CHUNKS) if frames[name] is not part else ():
+                group = torch.from_numpy(np.resize(fresh[first:], TRAJECTORY_CHUNKS))
+                frames[name][upload(group)] = upload(part[group])
+                self._executor.sync()
+        actions = torch.from_numpy(buffer.arrays["actions"]).flatten(0, 1)
+        return Examples(frames, stacks, upload(actions), upload(returns))
+
+    def backward(self, policy: Policy, drawn: Drawn) -> dict[str, Tensor]:
+        """Backpropagate both losses, and return their terms."""
         metrics: dict[str, Tensor] = {}
-        if (buffer := self.buffer) is not None:
-            actions = torch.from_numpy(buffer.arrays["actions"]).flatten(0, 1)[steps]
-            weight = self._executor.upload(torch.tensor(self._weight * self._fill))  # or XLA compiles again
-            loss = self._backward(policy, weight, buffer.stacks(steps.numpy()), actions, self._returns[steps])
+        if self._own is not None and drawn.own is not None:
+            loss = self._backward(policy, self._own, drawn.own, self._own_weight)
             assert loss.per_sample is not None
-            self._replayed.append((steps.view(1, -1), loss.per_sample))
+            self._values.append(loss.per_sample)
             metrics |= loss.metrics
-        if (expert := self.expert) is not None:
-            cloned = torch.arange(len(expert.actions)) if expert.cloned is None else expert.cloned
-            shown = cloned[torch.randint(len(cloned), (EXPERT_SAMPLES,), generator=generator)]
-            metrics |= self._backward(
-                policy, EXPERT_WEIGHT, expert.stacks(shown), expert.actions[shown]
-            ).metrics
+        if self._expert is not None and drawn.expert is not None:
+            metrics |= self._backward(policy, self._expert, drawn.expert, EXPERT_WEIGHT).metrics
         return metrics
 
-    def _backward(
-        self, policy: Policy, weight: Tensor | float, stacks: dict[str, Tensor], *columns: Tensor
-    ) -> Loss:
-        """`columns` are the actions and any returns. All are on the host."""
-        upload = self._executor.upload
-        stacks, columns = {name: upload(part) for name, part in stacks.items()}, tuple(map(upload, columns))
+    def _backward(self, policy: Policy, examples: Examples, steps: Tensor, weight: Tensor | float) -> Loss:
+        def loss(part: Tensor) -> Loss:
+            returns = None if examples.returns is None else examples.returns[part]
+            stacks = gather(examples.frames, examples.stacks[part])
+            return imitation_loss(policy, stacks, examples.actions[part], returns)
 
-        def loss(rows: Tensor) -> Loss:
-            own = {name: part[rows] for name, part in stacks.items()}
-            return imitation_loss(policy, own, *(column[rows] for column in columns))
-
-        return self._executor.backward(loss, policy, torch.arange(len(columns[0])).view(1, -1), weight)
+        return self._executor.backward(loss, policy, steps, weight)
 
     def remember(self, rollout: Rollout) -> dict[str, float]:
         """End an update: renew the priorities of what was replayed, and add the rollout."""
         if self.buffer is None:
             return {}
-        peers, (steps, values) = self._executor.peers, map(torch.cat, zip(*self._replayed, strict=True))
-        np.put(self.buffer.arrays["values"], peers.join(steps), peers.join(self._executor.download(values)))
+        peers, values = self._executor.peers, self._executor.download(torch.cat(self._values))
+        np.put(self.buffer.arrays["values"], peers.join(self._steps), peers.join(values))
         everyone = peers.join_rollout(rollout)
         self.buffer.add(everyone, self._extrinsic.clip(everyone.rewards))
         return self.buffer.describe()

@@ -8,7 +8,7 @@ from torch import Tensor
 from rnd import losses
 from rnd.agents.actor_critic import ActorCriticSettings, Dataset, Minibatch, two_stream_gae
 from rnd.agents.extrinsic import ExtrinsicRewards
-from rnd.agents.imitation import Imitation
+from rnd.agents.imitation import Drawn, Imitation
 from rnd.agents.train_state import Schedule, TrainState
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
 from rnd.bonus import Bonus
@@ -79,7 +79,9 @@ class PPOAgent:
         on_device = DeviceRollout(rollout, executor)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
         rollout, lag_weights = self._correct_lag(rollout, on_device)
-        targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
+        targets = two_stream_gae(
+            rollout, extrinsic, intrinsic.rewards, settings, executor.peers, schedule.spent
+        )
         dataset = Dataset(on_device, rollout.log_probs, lag_weights * targets.advantages, targets.returns)
 
         steps = []
@@ -91,7 +93,7 @@ class PPOAgent:
                 padding=rollout.padding,
             )
             bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples)
-            imitation_losses = self.imitation.backward(policy, imitated, generator)
+            imitation_losses = self.imitation.backward(policy, imitated)
             norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
             steps.append(loss.metrics | bonus_losses | imitation_losses | norm)
             executor.sync()
@@ -99,7 +101,9 @@ class PPOAgent:
         policy.update_statistics(on_device.next_frames())  # last: the update saw what the actor saw
         return intrinsic.metrics | targets.metrics | executor.mean(steps) | self.imitation.remember(rollout)
 
-    def _draw_minibatches(self, rollout: Rollout, generator: torch.Generator) -> list[tuple[Tensor, ...]]:
+    def _draw_minibatches(
+        self, rollout: Rollout, generator: torch.Generator
+    ) -> list[tuple[Tensor, Tensor, Drawn]]:
         """For each gradient step: its minibatch, [L, B], the bonus's part of it, and steps to imitate."""
         (steps, envs), recurrent = rollout.rewards.shape, self.policy.hidden_state_size > 0
         size, padding = self.settings.batch_size // self.executor.peers.count, rollout.padding

@@ -66,10 +66,12 @@ class TrajectoryBuffer:
         ranked: bool = True,
     ) -> None:
         self._ranked = ranked
-        self._parts, self._stack, self._discount = list(shapes), stack, discount
+        self._stack, self._discount = stack, discount
         self.arrays = {name: np.zeros(*entry) for name, entry in layout(shapes, stack, envs, action).items()}
         for name in ("env", "trajectory", "open"):
             self.arrays[name][:] = _NONE
+        self.frames = {name: torch.from_numpy(self.arrays[name]) for name in shapes}
+        self._is_fresh = np.zeros(len(self.arrays["length"]), bool)
 
     def add(self, rollout: Rollout, rewards: Tensor) -> None:
         """Take in a rollout, whose `rewards`, [T, N], are those to learn from."""
@@ -110,13 +112,15 @@ class TrajectoryBuffer:
             usable * (advantages + _PRIORITY_FLOOR) ** _PRIORITY_EXPONENT / (sizes + _SCORE_PRIOR_STEPS)
         ).ravel()
 
-    def stacks(self, steps: np.ndarray) -> dict[str, Tensor]:
-        """Each part [B, stack, *shape]."""
-        chunks, places = np.divmod(steps[:, None], CHUNK_STEPS)
-        return {
-            name: torch.from_numpy(self.arrays[name][chunks, places + np.arange(self._stack)])
-            for name in self._parts
-        }
+    def stacks(self) -> Tensor:
+        """[steps, stack]: where each step's frames lie, once their first two axes are flattened."""
+        steps = torch.arange(self.arrays["returns"].size).unsqueeze(1)
+        return steps + steps // CHUNK_STEPS * (self._stack - 1) + torch.arange(self._stack)
+
+    def take_fresh(self) -> np.ndarray:
+        """The chunks that joined a trajectory since the last call. No other drawable frame has changed."""
+        fresh, self._is_fresh[:] = np.flatnonzero(self._is_fresh), False
+        return fresh
 
     def describe(self) -> dict[str, float]:
         kept = self.arrays["trajectory"] != _NONE
@@ -143,6 +147,7 @@ class TrajectoryBuffer:
                 array[:] = saved[name]
             elif name not in ("env", "open", "running_score"):
                 array[: len(kept)] = saved[name][kept]
+        self._is_fresh[:] = self.arrays["trajectory"] != _NONE
 
     def _open_chunk(self, env: int, rollout: Rollout, step: int) -> None:
         arrays = self.arrays
@@ -175,7 +180,7 @@ class TrajectoryBuffer:
         if last == _NONE or arrays["arrival"][last] == _NONE:
             return
         trajectory = self._waiting(env)
-        arrays["trajectory"][trajectory] = arrays["trajectory"].max() + 1
+        arrays["trajectory"][trajectory], self._is_fresh[trajectory] = arrays["trajectory"].max() + 1, True
         for label in ("score", "arrival"):
             arrays[label][trajectory] = arrays[label][last]
         while len(kept := np.flatnonzero(arrays["trajectory"] != _NONE)) > KEPT_CHUNKS:

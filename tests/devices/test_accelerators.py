@@ -163,6 +163,25 @@ def test_each_bonus_scores_on_the_device_as_on_the_cpu_without_compiling_again(m
 
 
 @needs_xla
+@pytest.mark.parametrize(
+    ("preset", "settings"),
+    [
+        ("montezuma-fast", {"env_name": "Breakout"}),  # which pays soon, so that trajectories arrive
+        ("montezuma-restores", {"search_steps": 0, "demonstrations": "search"}),
+        ("pixels", {"env_name": "Breakout"}),
+        ("minigrid-hard", {}),
+    ],
+)
+def test_no_preset_compiles_again_after_its_second_update(preset, settings):
+    write_descent()
+    small = {"num_workers": 4, "rollout_steps": 32, "batch_size": 64, "num_init_steps": 4, "num_epochs": 6}
+    succeed(small | settings, preset=preset, optim_device="xla", run_device="xla", run_dir="run")
+    there = lines("run")[1:5]  # in the last, the bonus may have faded
+    assert there[0]["time/xla_compiles"] == there[-1]["time/xla_compiles"]
+    assert there[-1]["time/xla_fallbacks"] == 0
+
+
+@needs_xla
 def test_batch_norm_in_eval_mode_has_the_cpus_gradients():
     assert probes.apart(probes.frozen_batch_norm, "xla") == pytest.approx(
         probes.frozen_batch_norm("cpu"), abs=1e-5

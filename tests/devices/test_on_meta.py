@@ -2,82 +2,40 @@
 
 import re
 import weakref
+from itertools import pairwise
 
 import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import rnd
+from benchmarks.device_work import AsOnAGpu, meta_for_cuda
+from rnd.agents.train_state import TrainState
 from rnd.training import ram
 from rnd.training.extensions import BONUSES
 from rnd.training.wrapper import online_bonus
-from rnd.util import placement
-from rnd.util.devices import Device
 from tests.runs import GAME, train, under
 from tests.toys import Everything
 from tests.training.test_demonstrations import write_descent
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
-aten = torch.ops.aten
-_TAKE_HOST_TENSORS = (aten.copy_.default, aten.index.Tensor, aten.index_put_.default)
 EVERYTHING = GAME | {"env_name": "tests.toys:Everything-v0", "optim_device": "cuda"}
 
 
-class AsOnAGpu(TorchDispatchMode):
-    """Refuses mixed devices as CUDA does, and counts the waits for the device. Read-backs all give zeros."""
-
-    read_backs = blocking_uploads = 0
-
-    def __torch_dispatch__(self, operation, types, arguments, options=None):
-        options = options or {}
-        tensors = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
-        if not any(each.is_meta for each in tensors):
-            is_upload = operation is aten._to_copy.default and options.get("device") == torch.device("meta")
-            self.blocking_uploads += is_upload and not options.get("non_blocking")
-            return operation(*arguments, **options)
-        if operation is aten._local_scalar_dense.default:
-            return self._read(tensors[0]).item()
-        if operation is aten._to_copy.default and options.get("device") == torch.device("cpu"):
-            return self._read(tensors[0]).to(options.get("dtype") or tensors[0].dtype)
-        if operation is aten.copy_.default and tensors[0].is_cpu:
-            return tensors[0].copy_(self._read(tensors[1]))
-        on_host = [each for each in tensors if each.is_cpu and each.dim()]
-        self.blocking_uploads += bool(on_host)
-        assert not on_host or (operation in _TAKE_HOST_TENSORS and tensors[0].is_meta), (
-            f"{operation} mixes devices"
-        )
-        return operation(*arguments, **options)
-
-    def _read(self, tensor):
-        self.read_backs += 1
-        return torch.zeros(tensor.shape, dtype=tensor.dtype)
-
-
 @pytest.fixture(autouse=True)
-def _meta_for_cuda(monkeypatch):
-    set_up = Device.__init__
-
-    def set_up_meta(device, name, *arguments, **options):
-        set_up(device, "cpu", *arguments, **options)
-        if name != "cpu":
-            device.torch, device.is_cpu = torch.device("meta"), False
-
-    monkeypatch.setattr(Device, "__init__", set_up_meta)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
-    monkeypatch.setattr(placement, "find_device", lambda device, *_: "cpu" if device == "cpu" else "cuda:0")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+def _meta_for_cuda():
+    with meta_for_cuda():
+        yield
 
 
 def read_backs(settings, **changes):
     with AsOnAGpu() as mode:
         train(settings, **changes)
-    return mode.read_backs
+    return mode.counts["read_backs"]
 
 
 def test_the_mode_notices_mixed_devices():
-    with AsOnAGpu(), pytest.raises(AssertionError, match="mixes devices"):
+    with AsOnAGpu(), pytest.raises(RuntimeError, match="mixes devices"):
         torch.cat([torch.ones(2), torch.ones(2, device="meta")])
 
 
@@ -108,26 +66,34 @@ def test_an_updates_read_backs(algorithm, changes, expected):
     assert longer - short == expected
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "name", "values"), [("dqn", "samples_per_insert", (1, 2)), ("ppo", "ppo_passes", (1, 2))]
-)
-def test_no_gradient_step_waits_for_an_upload(algorithm, name, values):
+def test_no_gradient_step_of_dqn_waits_for_an_upload():
     counts = []
-    for value in values:
+    for samples in (1, 2):
         with AsOnAGpu() as mode:
-            train(under(algorithm, EVERYTHING | {"self_imitation": 0.1}, **{name: value}, run_dir=str(value)))
-        counts.append(mode.blocking_uploads)
+            train(under("dqn", EVERYTHING), samples_per_insert=samples, run_dir=str(samples))
+        counts.append(mode.counts["blocking_uploads"])
     assert counts[0] == counts[1] > 0
 
 
-def test_no_gradient_step_waits_to_clone_a_route_or_to_subtract_backgrounds():
+@pytest.mark.parametrize(
+    "settings",
+    [EVERYTHING | {"self_imitation": 0.1}, GAME | {"demonstrations": "search", "encoder": "foreground"}],
+)
+def test_between_two_gradient_steps_of_ppo_the_host_does_nothing(monkeypatch, settings):
+    """So a CUDA graph or XLA can capture one, and replay it with other indices."""
     write_descent()
-    taught, waits = GAME | {"demonstrations": "search", "encoder": "foreground", "optim_device": "cuda"}, []
-    for passes in (1, 2):
-        with AsOnAGpu() as mode:
-            train(taught, num_epochs=1, ppo_passes=passes, run_dir=str(passes))
-        waits.append((mode.blocking_uploads, mode.read_backs))
-    assert waits[0] == waits[1] > (0, 0)
+    totals, step = [], TrainState.step
+
+    def counting(*arguments, **options):
+        totals.append(+mode.counts)
+        return step(*arguments, **options)
+
+    monkeypatch.setattr(TrainState, "step", counting)
+    with AsOnAGpu() as mode:
+        train(settings, num_epochs=1, ppo_passes=2, optim_device="cuda")
+    between = [later - earlier for earlier, later in pairwise(totals[1:])]  # the first makes Adam's moments
+    assert len(between) > 1
+    assert all(each == {"operations": between[0]["operations"]} for each in between), between
 
 
 class MeasuringMemory(AsOnAGpu):

@@ -117,6 +117,20 @@ def test_a_lost_life_is_reported_and_ends_nothing():
     assert {step.position.area for step in steps} == {1}
 
 
+def test_the_clock_goes_round_the_top_row_in_128_frames_and_survives_a_restore():
+    plain, timed, other = (
+        make("MontezumaRevenge", clock=clock, image_width=40) for clock in (False, True, True)
+    )
+    frames, expected = ([env.reset(0)] + [env.step(0).frame for _ in range(40)] for env in (timed, plain))
+    images = np.array([frame["image"][0] for frame in frames])
+    assert np.array_equal(images[:, 1:], [frame["image"][0, 1:] for frame in expected])
+    assert np.flatnonzero(images[10, 0]).tolist() == list(range(5, 13))  # 40 of 128 frames, 12.5 of 40 pixels
+    assert len(np.unique(images[:, 0], axis=0)) == 32
+    assert np.array_equal(images[:9, 0], images[32:, 0])
+    other.restore(timed.snapshot())
+    assert np.array_equal(other.step(0).frame["image"], timed.step(0).frame["image"])
+
+
 def test_an_episode_begins_with_one_to_so_many_idle_frames():
     env, waits = make("Pong", noop_starts=3), []
     env.reset(seed=0)

@@ -9,7 +9,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import two_stream_gae
+from rnd.agents.ppo import PPOAgent
+from rnd.agents.train_state import Schedule
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Loss
 from rnd.peers import Peers
@@ -19,6 +22,14 @@ from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_
 
 def estimate(agent, rollout, intrinsic):
     return two_stream_gae(rollout, agent.extrinsic.rewards(rollout), intrinsic, agent.settings, Peers())
+
+
+@pytest.mark.parametrize("kind", [PPOAgent, A2CAgent])
+@pytest.mark.parametrize(("spent", "discount"), [(0, 0.5), (0.125, 0.625), (0.5, 1), (0.9, 1)])
+def test_the_discount_anneals_over_half_of_the_budget(kind, spent, discount):
+    annealed = make_agent(kind=kind, ext_reward_discount=0.5, final_discount=1.0)
+    metrics = annealed.update(make_rollout(), Schedule(1e-3, 0.5, spent), torch.Generator().manual_seed(0))
+    assert metrics == update(make_agent(kind=kind, ext_reward_discount=discount), make_rollout())
 
 
 def gradients_by_name(agent):

@@ -17,7 +17,7 @@ from rnd.agents.imitation import imitation_loss
 from rnd.agents.ppo import PPOAgent
 from rnd.agents.trajectory_buffer import CHUNK_STEPS, TrajectoryBuffer
 from rnd.networks.distributions import Categorical
-from rnd.rollout import Rollout
+from rnd.rollout import Rollout, gather
 from tests.rnd.builders import (
     SHAPES,
     STACK,
@@ -71,7 +71,7 @@ def drawable(buffer):
     """(environment, episode, age) -> its stack's ages, action, return and priority."""
     priorities = buffer.priorities(buffer.arrays["returns"])
     steps = np.flatnonzero(priorities)
-    stacks = buffer.stacks(steps)["vector"].long()
+    stacks = gather(buffer.frames, buffer.stacks()[steps])["vector"].long()
     assert (stacks[..., :2] == stacks[:, -1:, :2]).all()
     columns = (
         stacks[..., 2].tolist(),
@@ -194,6 +194,17 @@ def test_it_adds_nothing_until_a_trajectory_has_paid_and_then_its_weighted_gradi
     assert_close(triple[1] - plain[1], 3 * (single[1] - plain[1]), atol=1e-4, rtol=1e-3)
 
 
+def test_a_devices_copy_of_the_buffer_follows_new_trajectories_and_a_load():
+    copying = on_cpu(1000, upload=torch.clone)
+    plain, apart = agents = [imitating(PPOAgent, 1000.0, executor=each) for each in (on_cpu(1000), copying)]
+    other = imitating(PPOAgent)
+    update(other, make_rollout(seed=9))
+    for seed in range(12):
+        for agent in agents if seed == 9 else ():
+            agent.imitation.buffer.load_state_dict(other.imitation.buffer.state_dict())
+        assert update(plain, make_rollout(seed=seed)) == update(apart, make_rollout(seed=seed))
+
+
 def test_a_replayed_step_gets_the_newest_value_for_its_priority():
     agent, unpaid = imitating(PPOAgent), dataclasses.replace(make_rollout(seed=2), rewards=torch.zeros(T, N))
     update(agent, make_rollout(values=torch.full((T + 1, N, 2), -9.0)))
@@ -201,7 +212,7 @@ def test_a_replayed_step_gets_the_newest_value_for_its_priority():
     before = np.flatnonzero(buffer.priorities(buffer.arrays["returns"]))
     update(agent, unpaid)
     steps = before[buffer.arrays["values"].flat[before] != -9]
-    stacks = {name: part[None] for name, part in buffer.stacks(steps).items()}
+    stacks = gather(buffer.frames, buffer.stacks()[steps][None])
     expected = policy(stacks, torch.zeros(1, len(steps), dtype=torch.bool), torch.zeros(len(steps), 0)).values
     assert len(steps) > 1
     assert_close(torch.from_numpy(buffer.arrays["values"].flat[steps]), expected[0, :, 0])

@@ -10,9 +10,10 @@ import pytest
 import torch
 
 import rnd
-from rnd.agents.imitation import Trajectory
+from rnd.agents.imitation import expert_examples
 from rnd.environments.contract import EnvSettings
 from rnd.environments.factory import make_environment
+from rnd.rollout import gather
 from rnd.training.report.groups import group_runs
 from rnd.training.report.records import read_runs
 from rnd.training.starts.along_route import SUCCESS, RouteStarts
@@ -137,10 +138,9 @@ def test_an_episode_ends_behind_the_route_and_a_reward_gives_it_the_next_segment
 
 
 def test_a_cloned_stack_is_the_one_that_an_actor_would_see():
-    trajectory = Trajectory(
-        {"vector": torch.arange(5.0).view(5, 1)}, torch.zeros(5), torch.tensor([0, 1, 2, 0, 1]), stack=3
-    )
-    assert trajectory.stacks(torch.tensor([0, 2, 4]))["vector"][..., 0].tolist() == [
+    frames, ages = {"vector": torch.arange(5.0).view(5, 1)}, torch.tensor([0, 1, 2, 0, 1])
+    expert = expert_examples(frames, torch.zeros(5), ages, stack=3)
+    assert gather(expert.frames, expert.stacks[[0, 2, 4]])["vector"][..., 0].tolist() == [
         [0, 0, 0],
         [0, 1, 2],
         [3, 3, 4],

@@ -12,6 +12,7 @@ import pytest
 from rnd.environments.atari_env import AtariEnv
 from rnd.environments.contract import EnvSettings
 from rnd.environments.factory import make_environment
+from rnd.training.algorithms.actor_critic import OnPolicyAgent
 from rnd.training.report.command import write_report
 from rnd.training.runs import status
 from rnd.training.search.route_files import route_settings
@@ -77,7 +78,8 @@ def test_the_screen_gives_the_place_that_the_ram_has():
     assert 50 < len(waypoints.steps) < len(TO_THE_KEY)
 
 
-def test_a_game_from_the_reset_is_paid_for_each_waypoint_and_scored_by_the_game():
+def test_a_game_from_the_reset_is_paid_for_each_waypoint_and_scored_by_the_game(monkeypatch):
+    monkeypatch.setattr(along_waypoints, "IDLE_PAY", 0)  # the route has long loops
     game = starts(TO_THE_KEY, 0)
     game.begin(0)
     steps = [game.step(action) for action in TO_THE_KEY]
@@ -115,6 +117,7 @@ def test_an_episode_without_progress_is_truncated_and_fails_its_tenth():
     ends = [number for number, step in enumerate(steps, start=1) if step.truncated]
     assert ends[0] in (PATIENCE_STEPS + 1, PATIENCE_STEPS + 2)
     assert not any(step.terminated for step in steps)
+    assert [step.reward for step in steps[2:64]] == [0] * 30 + [-0.08] * 32
     assert episode.measures == {TENTH.format(1): 0, "demonstration/success": 0}
 
 
@@ -163,6 +166,31 @@ def test_the_search_takes_turns_with_the_policy_which_clones_its_route():
     assert lines(folder)[-1]["route/score"] == best_route(folder)["score"] == GOAL_PAY
     assert {each["env"] for each in lines(folder, "episodes.jsonl")} <= {0, 4}
     assert "route" not in status.describe([status.read_status(folder)]).split()[-2:]
+
+
+@pytest.mark.slow
+def test_the_policy_clones_frames_with_the_clock_and_the_search_goes_without(monkeypatch):
+    cloned = []
+    monkeypatch.setattr(OnPolicyAgent, "clone", lambda _, expert: cloned.append(expert.frames["image"]))
+    brief = {
+        "env_name": "Breakout",
+        "num_workers": 4,
+        "batch_size": 256,
+        "search_steps": 768,
+        "num_epochs": 6,
+    }
+    timed, plain = (
+        train(brief, "montezuma-restores", clock=clock, run_dir=str(clock)) for clock in (True, False)
+    )
+    assert best_route(timed) == best_route(plain)
+    assert cloned[0][:, 0, 0].any(axis=1).all()
+    assert not cloned[-1][:, 0, 0].any()
+
+
+def test_the_schedules_begin_once_the_search_is_over():
+    folder = train(SEARCHING, decay_learning_rate=True, learning_rate=0.007)
+    rates = {line["update"]: line["learning_rate"] for line in lines(folder) if "loss/policy" in line}
+    assert [rates[8], rates[19], rates[20]] == pytest.approx([0.007, 0.002, 0.001])  # it takes 13 updates
 
 
 def test_a_better_route_is_taken_up():

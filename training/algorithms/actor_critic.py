@@ -11,7 +11,7 @@ import torch
 from rnd.agents import trajectory_buffer
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import ActorCriticSettings
-from rnd.agents.imitation import Trajectory
+from rnd.agents.imitation import expert_examples
 from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
@@ -99,12 +99,14 @@ class OnPolicyAgent:
 
     def clone(self, expert: Followed) -> None:
         """From now on, imitate these episodes."""
-        self._agent.imitation.expert = Trajectory(
+        examples = expert_examples(
             {name: torch.from_numpy(part) for name, part in expert.frames.items()},
             torch.from_numpy(np.array(expert.actions, self._context.spec.action_dtype)),
             torch.tensor(expert.ages),
             self._context.config.frame_stack,
-            expert.waypoints and torch.from_numpy(expert.waypoints.steps[:-1]),
+        )
+        self._agent.imitation.clone(
+            examples, expert.waypoints and torch.from_numpy(expert.waypoints.steps[:-1])
         )
 
     def state_dict(self, replay_file: Path | None) -> dict[str, Any]:

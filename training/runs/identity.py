@@ -25,7 +25,7 @@ from rnd.util.errors import BadInput
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (
-    *("env_name", "image_height", "image_width", "frame_stack", "frame_skip", "use_action_masks"),
+    *("env_name", "image_height", "image_width", "frame_stack", "frame_skip", "clock", "use_action_masks"),
     *("algorithm", "bonus", "encoder", "recurrent", "recurrent_cell", "hidden_size"),
     *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
     *("optimizer", "rescale_values", "exploration", "init_from", "share_policy"),
@@ -120,6 +120,7 @@ def schedules_of(config: Config) -> list[str]:
     schedules = {
         "DecayLearningRate": config.decay_learning_rate,
         "IntCoeffFade": config.int_coeff_fade and config.bonus != "none",
+        "FinalDiscount": config.uses("final_discount") and config.final_discount is not None,
         "ImportanceEnd": config.uses("importance_end") and config.importance_start != config.importance_end,
     }
     return [key for key, is_on in schedules.items() if is_on]

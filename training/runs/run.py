@@ -69,8 +69,9 @@ class Run:
         first_update, first_steps = self._began
         return first_steps + (update - first_update) * self.config.steps_per_update
 
-    def schedule(self, update: int) -> Schedule:
-        config, spent = self.config, (update - 1) / self.last_update
+    def schedule(self, update: int, held: int = 0) -> Schedule:
+        """It keeps its first values for `held` updates, and runs over the rest."""
+        config, spent = self.config, max(0, update - 1 - held) / max(1, self.last_update - held)
         return Schedule(
             config.learning_rate * (1 - spent if config.decay_learning_rate else 1),
             config.int_coeff * (max(0, 1 - spent / config.int_coeff_fade) if config.int_coeff_fade else 1),

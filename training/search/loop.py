@@ -128,6 +128,8 @@ def check_search(config: Config) -> None:
             f"a search is steered by Bonus rnd, or with Bonus none selects its states at random. It cannot "
             f"use {config.bonus}"
         )
+    if config.clock:
+        raise BadInput("a search would take the same place at another time for a new one. Add --no-clock")
     if config.rollout_steps < SAMPLE_EVERY_STEPS:
         raise BadInput(
             f"a particle keeps a state every {SAMPLE_EVERY_STEPS} steps, so RolloutSteps cannot be fewer"

@@ -23,7 +23,9 @@ from rnd.util.seeds import derive_seed
 
 TENTH = "demonstration/tenth_{}"
 WAYPOINT_PAY, REWARD_PAY, DEATH_PAY = 0.04, 0.3, -1.0
-PATIENCE_STEPS = 64  # longer than any wait for an obstacle to pass
+PATIENCE_STEPS = 64
+# Once it is longer than any wait for an obstacle to pass, idling costs, or hovering would beat a risky try.
+WAIT_STEPS, IDLE_PAY = 32, -0.08
 _WINDOW = 24  # waypoints that may be skipped
 _LOST_STEPS, _LOST_WAYPOINTS = 50, 300  # for so long after a failure, the player may turn up so far back
 _ONE_FROM_RESET_IN = 8
@@ -93,6 +95,7 @@ class WaypointRewards(Starts):
         if self._place.reached < self._last:
             pay = self._collect(step.reward) if step.reward > 0 else self._advance(step.frame)
             is_fatal |= step.reward > 0 and not pay
+            pay += IDLE_PAY * (episode.idle_steps > WAIT_STEPS)
         self._has_failed = is_fatal or episode.idle_steps > PATIENCE_STEPS
         if self._has_failed:
             self._place.lost_steps, episode.idle_steps = _LOST_STEPS, 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from rnd.environments.atari_ids import find_rom
@@ -27,10 +28,11 @@ _LOOPS = 4  # a route may be so many times as long as an episode, where Waypoint
 
 
 def search_config(config: Config) -> Config:
-    """Those of the run's search. It has no bonus, which gains it nothing (docs/results.md)."""
+    """Those of the run's search. A bonus gains it nothing, and a clock would make every state new."""
     return config.replace(
         algorithm="search",
         bonus="none",
+        clock=False,
         num_workers=config.num_workers // math.gcd(config.num_workers, _ROUNDS),
         max_steps_per_episode=min(
             10**9,
@@ -73,6 +75,8 @@ class SearchTurns:
             config, run.spec, self._workers.call(Probe.apply, prepare, self._settings)[0][0]
         )
         self._files = RouteFiles(run.folder, config, self._settings, processes)
+        searching = run.config.search_steps // run.config.steps_per_update
+        self.updates = searching * ONE_OF_THE_POLICY_IN // (ONE_OF_THE_POLICY_IN - 1)
         self._taught: Finish | None = None
         self._searched = self._stage = self._unpaid = 0  # the first and the last are steps
         if saved:
@@ -114,7 +118,7 @@ class SearchTurns:
         }
 
     def _follow(self, finish: Finish) -> None:
-        settings = self._settings
+        settings = replace(self._settings, clock=self._run.config.clock)
         self._files.write([finish])
         actions, seed = list(finish.route.actions()), episode_seed(settings)
         self._teach(

@@ -85,6 +85,12 @@ class LearningSettings(BaseModel):
         ge=0,
         le=300,
     )
+    clock: Bool = key(
+        ENVIRONMENT,
+        False,
+        "On Atari, draw the frames since the reset, modulo 128, as a moving bar over the image's top row.",
+        EVERY,
+    )
     terminal_on_life_loss: Bool = key(
         ENVIRONMENT, False, "Atari: a lost life is terminal for learning. Logged episodes stay whole games."
     )
@@ -107,6 +113,14 @@ class LearningSettings(BaseModel):
         gt=0,
     )
     ext_reward_discount: Float = key(REWARDS, 0.999, "Discount (gamma) of extrinsic rewards.", ge=0, le=1)
+    final_discount: FloatOrOff = key(
+        REWARDS,
+        None,
+        "ExtRewardDiscount anneals linearly to this over the first half of the budget; none keeps it.",
+        "ppo a2c",
+        ge=0,
+        le=1,
+    )
     int_reward_discount: Float = key(REWARDS, 0.99, "Discount (gamma) of intrinsic rewards.", ge=0, lt=1)
     bonus_scale_memory: Float = key(
         REWARDS,
