@@ -112,7 +112,8 @@ class Imitation:
         returns = self._extrinsic.scale(torch.from_numpy(buffer.arrays["returns"]))
         priorities = torch.from_numpy(buffer.priorities(returns.numpy()))
         fill = min(1.0, int(priorities.count_nonzero()) / FULL_WEIGHT_STEPS)
-        self._own_weight = self._executor.upload(torch.tensor(self._weight * fill))  # or XLA compiles again
+        # XLA would compile again for a number, and for a lone 0 or 1.
+        self._own_weight = self._executor.upload(torch.tensor([self._weight * fill]))[0]
         self._own = self._on_device(buffer, returns.flatten() * (priorities > 0))
         bounds = priorities.cumsum(0)
         draws = bounds[-1] * torch.rand(shape, generator=generator, dtype=torch.float64)

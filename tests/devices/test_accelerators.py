@@ -169,7 +169,7 @@ def test_each_bonus_scores_on_the_device_as_on_the_cpu_without_compiling_again(m
         ("montezuma-fast", {"env_name": "Breakout"}),  # which pays soon, so that trajectories arrive
         ("montezuma-restores", {"search_steps": 0, "demonstrations": "search"}),
         ("pixels", {"env_name": "Breakout"}),
-        ("minigrid-hard", {}),
+        ("minigrid-hard", {"env_name": "FrozenLake-v1"}),
     ],
 )
 def test_no_preset_compiles_again_after_its_second_update(preset, settings):

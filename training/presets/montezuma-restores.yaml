@@ -15,7 +15,7 @@ RolloutSteps: 64
 NumInitSteps: 0
 BatchSize: 256
 PPOPasses: 3
-LearningRate: 8.0e-4
+LearningRate: 5.0e-4
 DecayLearningRate: true
 ClipGradNorm: 0.5
 PPOClipRange: 0.2

@@ -23,6 +23,7 @@ from rnd.util.errors import BadInput
 
 ONE_OF_THE_POLICY_IN = 8  # updates, while the search lasts. Much of an early route is soon out of date
 STAGES = 10  # of the search. After each, the policy takes up a route that scores more
+LEAST_GAIN = 0.05  # a long way to a small reward would take steps from the rest of the route
 _ROUNDS = 4  # in an update: small ones follow a frontier more closely
 _LOOPS = 4  # a route may be so many times as long as an episode, where Waypoints cuts its loops
 
@@ -92,7 +93,8 @@ class SearchTurns:
         config, best = self._run.config, self._search.shortest.best
         self._run.stop.check()
         stage = min(STAGES * self._searched // config.search_steps, STAGES)
-        is_better = best and best.length > 1 and (not self._taught or best.score > self._taught.score)
+        least = self._taught.score + LEAST_GAIN * abs(self._taught.score) if self._taught else -math.inf
+        is_better = best and best.length > 1 and best.score > least
         if best and is_better and (stage != self._stage or not self._taught):
             self._follow(best)
             self._reset(f"episodes after update {update}")
