@@ -10,11 +10,11 @@ import numpy as np
 
 from benchmarks import curves, harness
 from rnd.training.report.statistics import Curve
-from rnd.training.runs.status import last_line
+from rnd.util.run_folder import BEST
 
 _SETTINGS = harness.ONE_CORE | {"preset": "montezuma-restores"}
 _GAMES = {"montezuma": "MontezumaRevenge", "venture": "Venture", "gravitar": "Gravitar"}
-_SEEDS = {"montezuma": (1, 2, 3), "venture": (1,), "gravitar": (1,)}  # tuning used 0 and 101
+_SEEDS = {"montezuma": (2, 3, 4), "venture": (2,), "gravitar": (2,)}  # tuning used 0, 1 and 101
 _RUNS = {f"{game}-{seed}": (game, seed) for game in _GAMES for seed in _SEEDS[game]}
 _WINDOW, _POINTS, _PAPER_SCORE = 20, 150, 8_152
 _DATA = harness.RESULTS / "restores.csv"
@@ -29,13 +29,11 @@ def _measures(folder: Path) -> dict[str, Curve]:
 
 
 def _table_row(folder: Path, game: str, seed: int) -> str:
-    played, line = (
-        json.loads(harness.rnd("eval", folder, "--json", "--episodes=100", "--device=cpu")),
-        last_line(folder),
-    )
+    played = json.loads(harness.rnd("eval", folder, "--json", "--episodes=100", "--device=cpu"))
+    taught = json.loads((folder / BEST).read_text())["score"] if (folder / BEST).exists() else 0
     cells = [
         f"{_GAMES[game]} | {seed}",
-        f"{played['agent_steps'] / 1e6:.2f}M | {line.get('route/score', 0):,.0f}",
+        f"{played['agent_steps'] / 1e6:.2f}M | {taught:,.0f}",
         f"**{played['mean']:,.0f}**",
         "{:,.0f} to {:,.0f}".format(*played["interval"]),
         f"{np.median(played['scores']):,.0f} | {max(played['scores']):,.0f}",

@@ -174,6 +174,7 @@ class Learner:
         self._agent.load_state_dict(state, replay_file)
         self._publish()
 
+    @explaining_out_of_memory("Give it less to keep, such as fewer Demonstrations")
     def apply(self, function: Callable[..., object], *arguments: Any) -> None:
         """`function(agent, *arguments)`, for what only one algorithm's agent can do."""
         function(self._agent, *arguments)

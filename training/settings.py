@@ -39,11 +39,11 @@ class Request:
 
     def on_preset(self) -> Config:
         algorithm = combine(self.file, self.flags).algorithm
+        if self.opened and "algorithm" not in self.flags:
+            # What a run's own file lacks is newer than the run, and must keep its default.
+            return combine(self.file, self.flags)
         preset = read_layer(read_file(PRESETS[self.preset]))
-        # What a run's own file lacks is newer than the run, and must keep its default.
-        is_whole = self.opened and "algorithm" not in self.flags
-        layers = [] if is_whole else _algorithm_layers(algorithm, self.preset)
-        return combine(preset, *layers, self.file, self.flags)
+        return combine(preset, *_algorithm_layers(algorithm, self.preset), self.file, self.flags)
 
     def on_checkpoint(self, settings: dict) -> Config:
         """A checkpoint's settings take the preset's place, but for its devices and paths."""
@@ -63,6 +63,12 @@ class Request:
         config = Config(**{name: value for name, value in config if config.uses(name)})
         if not config.ext_coeff and not (config.int_coeff and config.bonus != "none"):
             note("ExtCoeff is 0 and the bonus is off, so this run learns nothing, and can only be a control")
+        if (final := config.final_discount) is not None and final < config.ext_reward_discount:
+            note(
+                f"ExtRewardDiscount falls to the FinalDiscount {final}. To keep it, add --final-discount none"
+            )
+        if config.clock and config.bonus != "none":
+            note("with Clock, the bonus takes the same place at another time for a new one. Add --no-clock")
         if not config.ext_coeff and config.int_coeff_fade:
             note("IntCoeffFade is left out: with ExtCoeff 0, the bonus is all that there is to learn from")
             config = config.replace(int_coeff_fade=None)

@@ -12,14 +12,16 @@ import pytest
 from rnd.environments.atari_env import AtariEnv
 from rnd.environments.contract import EnvSettings
 from rnd.environments.factory import make_environment
-from rnd.training.algorithms.actor_critic import OnPolicyAgent
+from rnd.training.algorithms.actor_critic import PPO, OnPolicyAgent
 from rnd.training.report.command import write_report
 from rnd.training.runs import status
 from rnd.training.search.route_files import route_settings
+from rnd.training.settings import Request
 from rnd.training.starts import along_waypoints
 from rnd.training.starts.along_waypoints import DEATH_PAY, PATIENCE_STEPS, REWARD_PAY, TENTH, WAYPOINT_PAY
 from rnd.training.starts.following import follow_route
 from rnd.training.starts.waypoints import without_loops
+from rnd.util.config.layers import entries_of
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from tests.mazes import GOAL_PAY
@@ -185,6 +187,22 @@ def test_the_policy_clones_frames_with_the_clock_and_the_search_goes_without(mon
     assert best_route(timed) == best_route(plain)
     assert cloned[0][:, 0, 0].any(axis=1).all()
     assert not cloned[-1][:, 0, 0].any()
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        ({}, ""),
+        ({"ext_reward_discount": 0.99}, "falls to the FinalDiscount"),
+        ({"bonus": "rnd"}, "--no-clock"),
+        ({"total_steps": 3_900_000}, "spans the whole budget"),
+    ],
+)
+def test_a_flag_that_works_against_the_preset_gets_a_note(capsys, flags, told):
+    request = Request.read("montezuma-restores", flags=entries_of(flags, "a flag"))
+    PPO.check(request.finalize(request.on_preset()))
+    notes = capsys.readouterr().out.splitlines()
+    assert [told in each for each in notes] == [True] * bool(told)
 
 
 def test_the_schedules_begin_once_the_search_is_over():

@@ -182,6 +182,11 @@ def _check(config: Config) -> None:
             "SelfImitation replays single steps, whose hidden states would be stale, so it does not work "
             "with Recurrent. Add --no-recurrent, or --self-imitation 0"
         )
+    if config.self_imitation and config.final_discount is not None:
+        raise BadInput(
+            "SelfImitation keeps returns, which need one discount. Add --final-discount none, or "
+            "--self-imitation 0"
+        )
     if config.restarts and config.recurrent:
         raise BadInput(
             f"{'SearchSteps' if config.search_steps else 'Demonstrations'} restarts episodes in their "

@@ -42,6 +42,11 @@ def search_config(config: Config) -> Config:
     )
 
 
+def _updates_while_searching(config: Config) -> int:
+    """With the policy's own among them, and without the few that replay a route."""
+    return config.search_steps // config.steps_per_update * ONE_OF_THE_POLICY_IN // (ONE_OF_THE_POLICY_IN - 1)
+
+
 def check_turns(config: Config) -> None:
     if not config.search_steps:
         return
@@ -51,7 +56,7 @@ def check_turns(config: Config) -> None:
         )
     if config.policy_lag:
         raise BadInput("SearchSteps takes turns with the policy, so it needs --policy-lag 0")
-    if config.search_steps >= config.last_update() * config.steps_per_update:
+    if _updates_while_searching(config) >= config.last_update():
         note("SearchSteps spans the whole budget, which leaves the policy few updates. Lower it")
     check_search(search_config(config))
 
@@ -76,8 +81,7 @@ class SearchTurns:
             config, run.spec, self._workers.call(Probe.apply, prepare, self._settings)[0][0]
         )
         self._files = RouteFiles(run.folder, config, self._settings, processes)
-        searching = run.config.search_steps // run.config.steps_per_update
-        self.updates = searching * ONE_OF_THE_POLICY_IN // (ONE_OF_THE_POLICY_IN - 1)
+        self.updates = _updates_while_searching(run.config)
         self._taught: Finish | None = None
         self._searched = self._stage = self._unpaid = 0  # the first and the last are steps
         if saved:

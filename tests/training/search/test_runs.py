@@ -106,7 +106,7 @@ def test_it_takes_the_key_and_a_bare_emulator_agrees():
 @pytest.mark.slow
 def test_frame_actions_are_the_emulators_values_and_not_our_indices():
     route = best_route(
-        train(SEARCH, env_name="SpaceInvaders", frame_skip=3, num_workers=6, rollout_steps=120, num_epochs=1)
+        train(SEARCH, env_name="SpaceInvaders", frame_skip=3, num_workers=6, rollout_steps=300, num_epochs=1)
     )
     assert set(route["actions"]) & {2, 3, 4, 5}
     assert route["frame_actions"] == np.repeat(np.array([0, 1, 3, 4, 11, 12])[route["actions"]], 3).tolist()
