@@ -80,8 +80,9 @@ def meta_for_cuda() -> Iterator[None]:
         patch.object(Tensor, "pin_memory", lambda tensor: tensor),
         patch.object(placement, "find_device", lambda device, *_: "cpu" if device == "cpu" else "cuda:0"),
         patch.object(torch.cuda, "device_count", lambda: 1),
-        warnings.catch_warnings(action="ignore", category=UserWarning),  # of loading weights into `meta`
+        warnings.catch_warnings(),
     ):
+        warnings.filterwarnings("ignore", ".*copying from a non-meta parameter")
         yield
 
 

@@ -130,7 +130,9 @@ def _start_up(work: Path) -> None:
     def seconds(number: int, **changes: Any) -> float:
         folder, began = work / f"start-{number}-{len(changes)}", time.monotonic()
         process = harness.start(folder, harness.CPU | {"preset": "vector"} | changes)
-        while not harness.read(folder) and process.poll() is None:
+        while not harness.read(folder):
+            if process.poll() is not None:
+                sys.exit(harness.output_path(folder).read_text())
             time.sleep(0.01)
         taken = time.monotonic() - began
         process.terminate()

@@ -38,12 +38,12 @@ class Request:
         return cls(name, read_layer(file), read_layer(flags), file[0].run_folder if file else None)
 
     def on_preset(self) -> Config:
-        algorithm = combine(self.file, self.flags).algorithm
+        own = combine(self.file, self.flags)
         if self.opened and "algorithm" not in self.flags:
             # What a run's own file lacks is newer than the run, and must keep its default.
-            return combine(self.file, self.flags)
+            return own
         preset = read_layer(read_file(PRESETS[self.preset]))
-        return combine(preset, *_algorithm_layers(algorithm, self.preset), self.file, self.flags)
+        return combine(preset, *_algorithm_layers(own.algorithm, self.preset), self.file, self.flags)
 
     def on_checkpoint(self, settings: dict) -> Config:
         """A checkpoint's settings take the preset's place, but for its devices and paths."""

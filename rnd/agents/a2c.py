@@ -61,9 +61,7 @@ class A2CAgent:
         played, settings, executor = self._played, schedule.applied_to(self.settings), self.executor
         on_device = DeviceRollout(rollout, executor)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
-        targets = two_stream_gae(
-            rollout, extrinsic, intrinsic.rewards, settings, executor.peers, schedule.spent
-        )
+        targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
         dataset = Dataset(on_device, rollout.log_probs, targets.advantages, targets.returns)
 
         padding = rollout.padding

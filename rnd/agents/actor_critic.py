@@ -23,7 +23,6 @@ class ActorCriticSettings(OptimizerSettings, ExtrinsicSettings, IntrinsicSetting
     """The settings of the same names in docs/settings.md. Without a bonus, `int_coeff` is 0."""
 
     ext_coeff: float
-    final_discount: float | None
     int_coeff: float
     bootstrap_time_limit: bool
     normalize_advantages: bool
@@ -31,11 +30,6 @@ class ActorCriticSettings(OptimizerSettings, ExtrinsicSettings, IntrinsicSetting
     ppo_entropy_coeff: float
     value_coeff: float
     self_imitation: float
-
-    def discount_at(self, spent: float) -> float:
-        """Of extrinsic rewards, when this fraction of the budget is spent."""
-        first, final = self.ext_reward_discount, self.final_discount
-        return first if final is None else first + (final - first) * min(1, 2 * spent)
 
     # A stream without weight must not shape the shared layers through its value loss either.
     @property
@@ -54,18 +48,13 @@ class Targets(NamedTuple):
 
 
 def two_stream_gae(
-    rollout: Rollout,
-    extrinsic: Tensor,
-    intrinsic: Tensor,
-    settings: ActorCriticSettings,
-    peers: Peers,
-    spent: float = 0.0,
+    rollout: Rollout, extrinsic: Tensor, intrinsic: Tensor, settings: ActorCriticSettings, peers: Peers
 ) -> Targets:
     """A = ExtCoeff A_ext + IntCoeff A_int, from each stream's rewards, [T, N], on the host.
 
     The intrinsic return is non-episodic.
     """
-    values, gamma = rollout.values, settings.discount_at(spent)
+    values, gamma = rollout.values, settings.ext_reward_discount
     gae_lambda = rollout.padding.cut(settings.ppo_adv_lambda)
 
     def pooled(block: Tensor) -> Tensor:

@@ -122,23 +122,25 @@ class Imitation:
         return steps
 
     def _on_device(self, buffer: TrajectoryBuffer, returns: Tensor) -> Examples:
-        """After the first time, only the frames of new trajectories are sent, in groups of one size."""
         upload, fresh = self._executor.upload, buffer.take_fresh()
         if self._own is None:
-            frames, stacks = (
-                {name: upload(part) for name, part in buffer.frames.items()},
-                upload(buffer.stacks()),
-            )
+            frames = {name: upload(part) for name, part in buffer.frames.items()}
+            stacks = upload(buffer.stacks())
         else:
-            frames, stacks = self._own[:2]
+            frames, stacks = self._own.frames, self._own.stacks
         for name, part in buffer.frames.items():
-            # Even if none is new, so that XLA compiles this at once. On a CPU, there is no copy to renew.
-            for first in range(0, max(1, len(fresh)), TRAJECTORY_CHUNKS) if frames[name] is not part else ():
-                group = torch.from_numpy(np.resize(fresh[first:], TRAJECTORY_CHUNKS))
-                frames[name][upload(group)] = upload(part[group])
-                self._executor.sync()
+            if frames[name] is not part:  # on a CPU, there is no copy
+                self._renew(frames[name], part, fresh)
         actions = torch.from_numpy(buffer.arrays["actions"]).flatten(0, 1)
         return Examples(frames, stacks, upload(actions), upload(returns))
+
+    def _renew(self, copy: Tensor, frames: Tensor, chunks: np.ndarray) -> None:
+        """Send these chunks in groups of one size, and at least one, so that XLA compiles this at once."""
+        upload = self._executor.upload
+        for first in range(0, max(1, len(chunks)), TRAJECTORY_CHUNKS):
+            group = torch.from_numpy(np.resize(chunks[first:], TRAJECTORY_CHUNKS))
+            copy[upload(group)] = upload(frames[group])
+            self._executor.sync()
 
     def backward(self, policy: Policy, drawn: Drawn) -> dict[str, Tensor]:
         """Backpropagate both losses, and return their terms."""

@@ -79,9 +79,7 @@ class PPOAgent:
         on_device = DeviceRollout(rollout, executor)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
         rollout, lag_weights = self._correct_lag(rollout, on_device)
-        targets = two_stream_gae(
-            rollout, extrinsic, intrinsic.rewards, settings, executor.peers, schedule.spent
-        )
+        targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
         dataset = Dataset(on_device, rollout.log_probs, lag_weights * targets.advantages, targets.returns)
 
         steps = []

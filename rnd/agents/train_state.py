@@ -33,9 +33,12 @@ class Schedule(NamedTuple):
     learning_rate: float
     int_coeff: float
     spent: float = 0.0  # the fraction of the budget
+    discount: float | None = None  # of extrinsic rewards, where it anneals
 
     def applied_to(self, settings: Settings) -> Settings:
         """An agent's settings during this update. Without a bonus, `int_coeff` stays 0."""
+        if self.discount is not None:
+            settings = replace(settings, ext_reward_discount=self.discount)
         return replace(settings, int_coeff=self.int_coeff) if settings.int_coeff else settings
 
     def metrics(self) -> dict[str, float]:

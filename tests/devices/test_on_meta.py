@@ -66,13 +66,26 @@ def test_an_updates_read_backs(algorithm, changes, expected):
     assert longer - short == expected
 
 
-def test_no_gradient_step_of_dqn_waits_for_an_upload():
+@pytest.mark.parametrize(
+    ("algorithm", "name", "values"), [("dqn", "samples_per_insert", (1, 2)), ("ppo", "ppo_passes", (1, 2))]
+)
+def test_no_gradient_step_waits_for_an_upload(algorithm, name, values):
     counts = []
-    for samples in (1, 2):
+    for value in values:
         with AsOnAGpu() as mode:
-            train(under("dqn", EVERYTHING), samples_per_insert=samples, run_dir=str(samples))
+            train(under(algorithm, EVERYTHING | {"self_imitation": 0.1}, **{name: value}, run_dir=str(value)))
         counts.append(mode.counts["blocking_uploads"])
     assert counts[0] == counts[1] > 0
+
+
+def test_no_gradient_step_waits_to_clone_a_route_or_to_subtract_backgrounds():
+    write_descent()
+    taught, waits = GAME | {"demonstrations": "search", "encoder": "foreground", "optim_device": "cuda"}, []
+    for passes in (1, 2):
+        with AsOnAGpu() as mode:
+            train(taught, num_epochs=1, ppo_passes=passes, run_dir=str(passes))
+        waits.append((mode.counts["blocking_uploads"], mode.counts["read_backs"]))
+    assert waits[0] == waits[1] > (0, 0)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ SHAPES = {"image": (1, 36, 44), "vector": (2,)}
 SPEC = Spec(SHAPES, ACTIONS, STACK, N)
 SETTINGS = {
     "self_imitation": 0.0,
-    "final_discount": None,
     "center_bonus": False,
     "bonus_scale_memory": 1.0,
     "ext_reward_discount": 0.9,

@@ -72,10 +72,12 @@ class Run:
     def schedule(self, update: int, held: int = 0) -> Schedule:
         """It keeps its first values for `held` updates, and runs over the rest."""
         config, spent = self.config, max(0, update - 1 - held) / max(1, self.last_update - held)
+        first, final = config.ext_reward_discount, config.final_discount
         return Schedule(
             config.learning_rate * (1 - spent if config.decay_learning_rate else 1),
             config.int_coeff * (max(0, 1 - spent / config.int_coeff_fade) if config.int_coeff_fade else 1),
             spent,
+            None if final is None else first + (final - first) * min(1, 2 * spent),
         )
 
     def take_saved_state(self) -> dict[str, Any] | None:
