@@ -17,7 +17,7 @@ import psutil
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 Settings = dict[str, Any]
-_VARIABLES = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
+VARIABLES = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"}
 CPU: Settings = {"optim_device": "cpu", "run_device": "cpu"}
 ONE_CORE = CPU | {"threads": 1, "env_processes": 1, "in_process": True}
 
@@ -44,7 +44,7 @@ def start(folder: Path, settings: Settings) -> psutil.Popen:
     with output_path(folder).open("a") as output:
         return psutil.Popen(
             [*python, "rnd", "train", *flags],
-            env=os.environ | _VARIABLES,
+            env=os.environ | VARIABLES,
             stdout=output,
             stderr=subprocess.STDOUT,
         )
@@ -90,7 +90,7 @@ def score_best(folder: Path, episodes: int = 100) -> float:
 def rnd(*arguments: str | Path) -> str:
     """What the `rnd` command prints."""
     command = [sys.executable, "-P", "-m", "rnd", *map(str, arguments)]
-    return subprocess.check_output(command, env=os.environ | _VARIABLES, text=True)
+    return subprocess.check_output(command, env=os.environ | VARIABLES, text=True)
 
 
 def _follow(process: psutil.Popen, output: Path, watch: Callable[[psutil.Popen], None] | None) -> None:

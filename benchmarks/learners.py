@@ -1,8 +1,6 @@
 """Speed and memory of A2C, A3C, DQN and R2D2 on the CPU: with the bonus, and beside Stable-Baselines3."""
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks import harness
+from benchmarks import harness, peers
 from benchmarks.harness import Settings
 from benchmarks.stable_baselines import STEPS_A_LINE
 from rnd.environments.contract import EnvSpec
@@ -51,18 +49,11 @@ def _with_the_bonus(work: Path) -> None:
             print(f"  its learner waits for the replay {waiting / learning:.1%} of its time")
 
 
-def _stable_baselines(output: Path, algorithm: str, lines: int, *flags: str) -> harness.Measurement:
-    command = [sys.executable, "-m", "benchmarks.stable_baselines", algorithm, str(lines), *flags]
-    with output.open("w") as file:
-        began = time.monotonic()
-        process = psutil.Popen(command, cwd=harness.ROOT, stdout=file, stderr=subprocess.STDOUT)
-    return harness.measure(process, output, began, STEPS_A_LINE, lambda: output.read_text().count("learned"))
-
-
 def _beside_stable_baselines(work: Path) -> None:
     for algorithm, lines in (("a2c", 16), ("dqn", 6)):
         for flags in ([], ["--processes"]):
-            rate, peak, *_ = _stable_baselines(work / "theirs.txt", algorithm, lines, *flags)
+            peer = peers.stable_baselines(algorithm, lines, *flags)
+            rate, peak, *_ = peers.measure(peer, work / f"theirs-{algorithm}-{len(flags)}", STEPS_A_LINE)
             print(
                 f"{algorithm}, Stable-Baselines3 {flags}: {rate:,.0f} steps/s, peak PSS {peak / 1e9:.2f} GB"
             )

@@ -1,4 +1,4 @@
-"""Speed and memory on the CPU: beside CleanRL, beside this machine's limits, and at other sizes."""
+"""Speed and memory on the CPU: beside other trainers, beside this machine's limits, and at other sizes."""
 
 import argparse
 import subprocess
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import harness, limits, peer
+from benchmarks import harness, limits, peers
 from benchmarks.harness import Settings
 from rnd.util.config.schema import Config
 from rnd.util.machine import available_cores
@@ -43,11 +43,10 @@ def _show(name: str, result: harness.Measurement) -> None:
     print(f"  first output after {first_output:.1f} s, first update after {first_update:.0f} s")
 
 
-def _beside_cleanrl(work: Path, venv: Path) -> None:
-    peer.install(venv)
+def _beside_cleanrl(work: Path) -> None:
     matrices = limits.matrix_rate()
     for envs, updates in ((128, 2), (32, 3)):
-        theirs = peer.measure(venv, work / f"cleanrl-{envs}", envs, updates)
+        theirs = peers.measure(peers.cleanrl(envs, updates), work / f"cleanrl-{envs}", envs * 128)
         _show(f"CleanRL, {envs} x 128", theirs)
         # Ours runs longer: it is faster while the environments still move in step, as they do at first.
         folder, emulation = work / f"ours-{envs}", limits.emulation_rate()
@@ -68,6 +67,39 @@ def _beside_cleanrl(work: Path, venv: Path) -> None:
         print(
             f"  {speed / limit:.0%} of the plain limit: {limit:.0f} steps/s at {matrices / 1e9:.0f} GFLOP/s"
         )
+
+
+def _beside_other_peers(work: Path) -> None:
+    """Where a peer has two ways to use the cores, both are timed."""
+    envs, updates = 32, 3
+    contenders = {
+        "rnd": {"RLeXplore": peers.rlexplore(envs, updates)},
+        "none": {
+            "Sample Factory": peers.sample_factory(envs, updates),
+            "Sample Factory, serial": peers.sample_factory(
+                envs, updates, "--serial_mode=true", "--async_rl=false"
+            ),
+            "Stable-Baselines3": peers.stable_baselines("ppo", updates),
+            "Stable-Baselines3, processes": peers.stable_baselines("ppo", updates, "--processes"),
+        },
+    }
+    for bonus, others in contenders.items():
+        ours = _measure(work / f"ours-{bonus}", envs, 3 * updates, bonus=bonus)
+        _show(f"rnd-ppo, Bonus {bonus}", ours)
+        for name, peer in others.items():
+            _show(name, theirs := peers.measure(peer, work / name, envs * 128))
+            print(f"  ours is {ours.steps_per_second / theirs.steps_per_second:.1f} times as fast")
+
+
+def _one_core(work: Path) -> None:
+    before = limits.emulation_rate()
+    metrics = _train(
+        work / "one-core", harness.ONE_CORE | {"preset": "montezuma-fast", "total_steps": 80_000}
+    )
+    rate, bare = harness.steady_rate(metrics), (before + limits.emulation_rate()) / 2 / available_cores()
+    print(
+        f"montezuma-fast on one core: {rate:,.0f} steps/s, {rate / bare:.0%} of bare emulation's {bare:,.0f}"
+    )
 
 
 def _train(folder: Path, settings: Settings) -> list[dict[str, Any]]:
@@ -149,7 +181,9 @@ def _start_up(work: Path) -> None:
 
 def main() -> None:
     parts: dict[str, Callable[[Path], None]] = {
-        "cleanrl": lambda work: _beside_cleanrl(work, options.peer_venv),
+        "cleanrl": _beside_cleanrl,
+        "peers": _beside_other_peers,
+        "one-core": _one_core,
         "sleeping": _sleeping,
         "collection": _collection,
         "busy-screen": _busy_screen,
@@ -159,8 +193,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, help="these parts alone")
-    parser.add_argument("--peer-venv", type=Path, default=harness.ROOT / ".venv-cleanrl", help="CleanRL's")
-    options: argparse.Namespace = parser.parse_args()
+    options = parser.parse_args()
     print(f"{available_cores()} cores")
     with tempfile.TemporaryDirectory() as work:
         for name in options.only or parts:
