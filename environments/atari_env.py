@@ -12,7 +12,7 @@ import ale_py
 import numpy as np
 from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
-from rnd.environments import montezuma
+from rnd.environments import montezuma, player
 from rnd.environments.contract import EnvSettings, EnvSpec, Position, Step
 from rnd.environments.frames import Frame, pack_frame
 from rnd.environments.shrinking import Shrinker
@@ -54,13 +54,20 @@ class AtariEnv:
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._shrink = Shrinker(self.ale.getScreenDims(), settings.image_height, settings.image_width)
         self._clock = _clock_rows(settings.image_width) if settings.clock else None
+        self._has_closeup, self.image_height = settings.closeup, settings.image_height
         self._random = np.random.default_rng(0)
         self._held_action = 0
         self._frame_skip, self._most_noops, self._noops = settings.frame_skip, settings.noop_starts, 0
         self._before_reset: bytes | None = None
         self._may_be_in_mid_frame = True
         self.spec = EnvSpec(
-            {"image": (1, settings.image_height, settings.image_width)},
+            {
+                "image": (
+                    1,
+                    settings.image_height + player.CLOSEUP_ROWS * settings.closeup,
+                    settings.image_width,
+                )
+            },
             len(self._actions),
             self._frame_skip,
             area="room" if rom in ROOM_ADDRESSES else "",
@@ -99,9 +106,14 @@ class AtariEnv:
 
     def _frame(self, screen: np.ndarray) -> Frame:
         image = self._shrink(screen)
+        if self._has_closeup:
+            image = np.concatenate([image, player.closeup(screen, self.locate_player(), image.shape[2])], 1)
         if self._clock is not None:
-            image[0, 0] = self._clock[self.ale.getEpisodeFrameNumber() % CLOCK_FRAMES]
+            image[0, -1] = self._clock[self.ale.getEpisodeFrameNumber() % CLOCK_FRAMES]
         return {"image": image}
+
+    def locate_player(self) -> tuple[int, int] | None:
+        return player.locate(self.ale, _player_color(self._rom))
 
     def allows(self, action: int) -> bool:
         return True
@@ -178,6 +190,11 @@ def _clock_rows(width: int) -> np.ndarray:
     """[CLOCK_FRAMES, width]: a bar that goes round. It is wide, so that nearby times look alike."""
     behind = (np.arange(CLOCK_FRAMES)[:, None] / CLOCK_FRAMES - np.arange(width) / width) % 1
     return np.uint8(255) * (behind < 1 / 5)
+
+
+@cache
+def _player_color(rom: str) -> int | None:
+    return player.find_color(load_emulator(rom))
 
 
 @cache

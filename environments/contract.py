@@ -35,6 +35,7 @@ class EnvSettings:
     terminal_on_life_loss: bool
     seed: int
     clock: bool = False
+    closeup: bool = False
     env_backend: str = "workers"
     reset_options: dict[str, Any] = field(default_factory=dict)
     position_keys: Sequence[str] = ()

@@ -1,9 +1,11 @@
 """A child with one environment, for whatever needs no batch: it runs any function on that environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from rnd.environments import generators
 from rnd.environments.actions import MASK
 from rnd.environments.contract import Environment, EnvSettings, EnvSpec
 from rnd.environments.factory import blaming, close_or_warn, make_environment, prepare_process
@@ -23,13 +25,22 @@ _UNUSED_MASK = (
 class Probe:
     def __init__(self, heartbeat: Heartbeat, settings: EnvSettings, renders: bool) -> None:
         self._name = f"EnvName {settings.env_name}"
-        with blaming(lambda: self._name):
+        self._globals = generators.save_globals()
+        with self._at_work():
             prepare_process(settings)
             self._env = make_environment(settings, 0, heartbeat, renders=renders)
 
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        """With InProcess too, it has its own `random` and `np.random`, and leaves the workers' alone."""
+        with blaming(lambda: self._name), generators.keeping_globals():
+            generators.restore_globals(self._globals)
+            yield
+            self._globals = generators.save_globals()
+
     def apply(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """`function(env, *arguments)`. Its module must not import torch."""
-        with blaming(lambda: self._name):
+        with self._at_work():
             return function(self._env, *arguments)
 
     def close(self) -> None:

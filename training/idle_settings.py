@@ -13,6 +13,7 @@ _ATARI = (
     "frame_skip",
     "noop_starts",
     "clock",
+    "closeup",
     "terminal_on_life_loss",
 )
 _IMAGE = ("image_height", "image_width", "normalize_images")

@@ -43,7 +43,9 @@ class Request:
             # What a run's own file lacks is newer than the run, and must keep its default.
             return own
         preset = read_layer(read_file(PRESETS[self.preset]))
-        return combine(preset, *_algorithm_layers(own.algorithm, self.preset), self.file, self.flags)
+        algorithm = combine(preset, self.file, self.flags).algorithm
+        changes = [] if preset.get("algorithm") == algorithm else _algorithm_layers(algorithm, self.preset)
+        return combine(preset, *changes, self.file, self.flags)
 
     def on_checkpoint(self, settings: dict) -> Config:
         """A checkpoint's settings take the preset's place, but for its devices and paths."""

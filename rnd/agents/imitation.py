@@ -9,32 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rnd.agents.cloning import Cloning, Examples
 from rnd.agents.extrinsic import ExtrinsicRewards
 from rnd.agents.trajectory_buffer import TRAJECTORY_CHUNKS, TrajectoryBuffer
 from rnd.execution.executor import Executor, Loss
 from rnd.networks.policy import Policy
-from rnd.rollout import Rollout, gather, stack_indices
+from rnd.rollout import Rollout
 
 LEAST_WEIGHT = 0.5  # a trajectory is still cloned once the value has caught up, so that it is not forgotten
 VALUE_WEIGHT = 0.1
 FULL_WEIGHT_STEPS = 8000  # fewer steps in the buffer count for less, or the first would be memorized
 MOST_SAMPLES = 256  # of the agent's own, in one gradient step
-EXPERT_WEIGHT, EXPERT_SAMPLES = 0.2, 64
-
-
-class Examples(NamedTuple):
-    """T steps to imitate. Their frames are stored once, and on the learner's device they stay for the run."""
-
-    frames: dict[str, Tensor]  # each part [chunks, frames, *shape]
-    stacks: Tensor  # [T, stack]: where each step's frames lie, once those two axes are flattened
-    actions: Tensor  # [T, *action shape]
-    returns: Tensor | None = None  # [T], in the values' unit. An expert's steps have none
-
-
-def expert_examples(frames: dict[str, Tensor], actions: Tensor, ages: Tensor, stack: int) -> Examples:
-    """Of episodes from their resets, one after the other, with the frame before each action."""
-    stacks = stack_indices(ages.unsqueeze(1), stack, first_step=1 - stack)[:, 0]
-    return Examples({name: part.unsqueeze(0) for name, part in frames.items()}, stacks, actions)
+EXPERT_WEIGHT = 0.2
 
 
 class Drawn(NamedTuple):
@@ -44,18 +30,13 @@ class Drawn(NamedTuple):
     expert: Tensor | None = None
 
 
-def imitation_loss(
-    policy: Policy, stacks: dict[str, Tensor], actions: Tensor, returns: Tensor | None = None
-) -> Loss:
+def imitation_loss(policy: Policy, stacks: dict[str, Tensor], actions: Tensor, returns: Tensor) -> Loss:
     """-E[clip(R - V_ext, 0.5, 1) log pi(a|s)] + 0.1 E[max(R - V_ext, 0)^2] / 2, on [1, B] steps.
 
-    The weight of log pi carries no gradient. A step whose return is 0 is padding. An expert's steps have no
-    returns: they count fully, which leaves -E[log pi(a|s)].
+    The weight of log pi carries no gradient. A step whose return is 0 is padding.
     """
     pi, values = policy.predict_steps(stacks)
     log_probs = policy.distribution.log_prob(pi, actions)
-    if returns is None:
-        return Loss(cloning := -log_probs.mean(), {"loss/cloning": cloning})
     is_step = returns > 0
     advantages = (returns - values[..., 0]).relu() * is_step
     weights = advantages.detach().clamp(LEAST_WEIGHT, 1) * is_step
@@ -78,33 +59,19 @@ class Imitation:
         executor: Executor,
     ) -> None:
         self.buffer, self._weight, self._extrinsic, self._executor = buffer, weight, extrinsic, executor
+        self.cloning = Cloning(executor)
         self._own: Examples | None = None
-        self._expert: Examples | None = None
-        self._cloned = torch.zeros(0, dtype=torch.int64)
-        self._own_weight = torch.zeros(())
+        self._returns, self._own_weight = torch.zeros(0), torch.zeros(())  # the first in the values' unit
         self._steps = torch.zeros(0, dtype=torch.int64)  # of the buffer, that this update replays
         self._values: list[Tensor] = []  # their new ones, on the device
 
-    def clone(self, expert: Examples, steps: Tensor | None = None) -> None:
-        """From now on, imitate these `steps` of the expert's, or all."""
-        upload = self._executor.upload
-        frames = {name: upload(part) for name, part in expert.frames.items()}
-        self._expert = Examples(frames, upload(expert.stacks), upload(expert.actions))
-        self._cloned = torch.arange(len(expert.actions)) if steps is None else steps
-
     def draw(self, batches: int, minibatch_size: int, generator: torch.Generator) -> list[Drawn]:
         """For all gradient steps of an update, so that they need nothing more from the host."""
-        drawn = {}
+        own: list[Tensor | None] = [None] * batches
         if self.buffer is not None:
             size = max(1, min(minibatch_size // 2, MOST_SAMPLES // self._executor.peers.count))
-            drawn["own"] = self._draw_own(self.buffer, (batches, 1, size), generator)
-        if self._expert is not None:
-            shown = torch.randint(len(self._cloned), (batches, 1, EXPERT_SAMPLES), generator=generator)
-            drawn["expert"] = self._cloned[shown]
-        upload = self._executor.upload
-        return [
-            Drawn(**{name: upload(steps[batch]) for name, steps in drawn.items()}) for batch in range(batches)
-        ]
+            own = [*map(self._executor.upload, self._draw_own(self.buffer, (batches, 1, size), generator))]
+        return list(map(Drawn, own, self.cloning.draw(batches, generator)))
 
     def _draw_own(
         self, buffer: TrajectoryBuffer, shape: tuple[int, ...], generator: torch.Generator
@@ -114,14 +81,15 @@ class Imitation:
         fill = min(1.0, int(priorities.count_nonzero()) / FULL_WEIGHT_STEPS)
         # XLA would compile again for a number, and for a lone 0 or 1.
         self._own_weight = self._executor.upload(torch.tensor([self._weight * fill]))[0]
-        self._own = self._on_device(buffer, returns.flatten() * (priorities > 0))
+        self._own = self._on_device(buffer)
+        self._returns = self._executor.upload(returns.flatten() * (priorities > 0))
         bounds = priorities.cumsum(0)
         draws = bounds[-1] * torch.rand(shape, generator=generator, dtype=torch.float64)
         steps = torch.searchsorted(bounds, draws, right=True) % len(bounds)  # padding, from an empty buffer
         self._steps, self._values = steps.flatten(0, 1), []
         return steps
 
-    def _on_device(self, buffer: TrajectoryBuffer, returns: Tensor) -> Examples:
+    def _on_device(self, buffer: TrajectoryBuffer) -> Examples:
         upload, fresh = self._executor.upload, buffer.take_fresh()
         if self._own is None:
             frames = {name: upload(part) for name, part in buffer.frames.items()}
@@ -132,7 +100,7 @@ class Imitation:
             if frames[name] is not part:  # on a CPU, there is no copy
                 self._renew(frames[name], part, fresh)
         actions = torch.from_numpy(buffer.arrays["actions"]).flatten(0, 1)
-        return Examples(frames, stacks, upload(actions), upload(returns))
+        return Examples(frames, stacks, upload(actions))
 
     def _renew(self, copy: Tensor, frames: Tensor, chunks: np.ndarray) -> None:
         """Send these chunks in groups of one size, and at least one, so that XLA compiles this at once."""
@@ -145,22 +113,19 @@ class Imitation:
     def backward(self, policy: Policy, drawn: Drawn) -> dict[str, Tensor]:
         """Backpropagate both losses, and return their terms."""
         metrics: dict[str, Tensor] = {}
-        if self._own is not None and drawn.own is not None:
-            loss = self._backward(policy, self._own, drawn.own, self._own_weight)
+        if (own := self._own) is not None and drawn.own is not None:
+            loss = self._executor.backward(
+                lambda part: imitation_loss(
+                    policy, own.stacks_of(part), own.actions[part], self._returns[part]
+                ),
+                policy,
+                drawn.own,
+                self._own_weight,
+            )
             assert loss.per_sample is not None
             self._values.append(loss.per_sample)
-            metrics |= loss.metrics
-        if self._expert is not None and drawn.expert is not None:
-            metrics |= self._backward(policy, self._expert, drawn.expert, EXPERT_WEIGHT).metrics
-        return metrics
-
-    def _backward(self, policy: Policy, examples: Examples, steps: Tensor, weight: Tensor | float) -> Loss:
-        def loss(part: Tensor) -> Loss:
-            returns = None if examples.returns is None else examples.returns[part]
-            stacks = gather(examples.frames, examples.stacks[part])
-            return imitation_loss(policy, stacks, examples.actions[part], returns)
-
-        return self._executor.backward(loss, policy, steps, weight)
+            metrics = loss.metrics
+        return metrics | self.cloning.backward(policy, drawn.expert, EXPERT_WEIGHT)
 
     def remember(self, rollout: Rollout) -> dict[str, float]:
         """End an update: renew the priorities of what was replayed, and add the rollout."""

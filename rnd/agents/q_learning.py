@@ -1,5 +1,6 @@
 """Double Q-learning on windows from a replay buffer: single transitions for DQN, and sequences for R2D2."""
 
+# An expert shows where to begin. Its weight fades over this share of the budget, as it would bias the values.
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rnd import losses
+from rnd.agents.cloning import Cloning
 from rnd.agents.extrinsic import ExtrinsicRewards, ExtrinsicSettings
 from rnd.agents.train_state import OptimizerSettings, Schedule, TrainState
 from rnd.bonus import Bonus
@@ -18,6 +20,8 @@ from rnd.networks.q_network import QNetwork, QValues, values_of
 from rnd.q_targets import Returns, n_step_reach, n_step_returns, unrescale
 from rnd.rollout import Batch, Rollout
 from rnd.weights import copy_weights
+
+EXPERT_WEIGHT, EXPERT_FADE = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,12 @@ class QAgent:
         self.intrinsic = IntrinsicRewards(bonus, settings, executor)
         self.state = TrainState(policy, self.extrinsic.modules | self.intrinsic.modules, settings, executor)
         self.target = self.state.add_copy("target") if settings.target_every_steps else policy
+        self.cloning = Cloning(executor)
 
     def update_target(self) -> None:
         copy_weights(self.policy, self.target)
 
-    def observe(self, rollout: Rollout, taken: Tensor) -> tuple[Tensor, Scored]:
+    def observe(self, rollout: Rollout, taken: Tensor, schedule: Schedule) -> tuple[Tensor, Scored]:
         """Update the statistics from a fresh rollout. Returns its absolute TD errors, [T, N], and its bonus.
 
         The errors are of the actor's Q-values: `taken`, [T, N, 2], and the rollout's, of the greedy actions.
@@ -59,7 +64,11 @@ class QAgent:
         rewards = torch.stack([self.extrinsic.rewards(rollout), intrinsic.rewards], dim=-1)
         self.policy.update_statistics(on_device.next_frames())
         # The last steps look ahead only as far as the rollout goes. A truncation passes for a termination.
-        blocks = (rewards, self._discounts(rollout.ends), torch.ones_like(rollout.ends))
+        blocks = (
+            rewards,
+            _discounts(rollout.ends, schedule.applied_to(self.settings)),
+            torch.ones_like(rollout.ends),
+        )
         rewards, discounts, is_step = (
             torch.cat([block, block.new_zeros(ahead - 1, *block.shape[1:])]) for block in blocks
         )
@@ -85,7 +94,7 @@ class QAgent:
         intrinsic = self.intrinsic.replayed_rewards(on_device, first, batch.intrinsic)
         extrinsic = self.extrinsic.scale(self.extrinsic.clip(batch.rewards[first:]))
         rewards = torch.stack([extrinsic, intrinsic.rewards], dim=-1)
-        discounts = self._discounts(batch.terminated[first:])
+        discounts = _discounts(batch.terminated[first:], settings)
         returns = n_step_returns(rewards, discounts, batch.is_step[first:], self.settings.return_steps)
         windows = _Windows(batch, on_device, returns, ahead)
 
@@ -93,6 +102,9 @@ class QAgent:
         loss = executor.backward(lambda part: self._q_loss(windows, part, settings), self.policy, states)
         bonus_samples = self.intrinsic.draw_samples(states[first:][: self.settings.sequence_steps], generator)
         metrics = loss.metrics | self.intrinsic.backward(intrinsic, bonus_samples)
+        if schedule.spent < EXPERT_FADE and (shown := self.cloning.draw(1, generator)[0]) is not None:
+            weight = executor.upload(torch.tensor([EXPERT_WEIGHT * (1 - schedule.spent / EXPERT_FADE)]))[0]
+            metrics |= self.cloning.backward(self.policy, shown, weight)
         metrics |= self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
         assert loss.per_sample is not None
         results = torch.cat([torch.stack(list(metrics.values())), loss.per_sample.flatten()])
@@ -154,10 +166,11 @@ class QAgent:
             rows = torch.arange(length, device=reach.device).unsqueeze(1) + reach
             return online, values.gather(0, rows.unsqueeze(-1).expand(-1, -1, 2))
 
-    def _discounts(self, ends: Tensor) -> Tensor:
-        """[T, B] -> [T, B, 2]. The intrinsic return is non-episodic."""
-        intrinsic = torch.full(ends.shape, self.settings.int_reward_discount)
-        return torch.stack([self.settings.ext_reward_discount * ~ends, intrinsic], dim=-1)
+
+def _discounts(ends: Tensor, settings: QSettings) -> Tensor:
+    """[T, B] -> [T, B, 2]. The intrinsic return is non-episodic."""
+    intrinsic = torch.full(ends.shape, settings.int_reward_discount)
+    return torch.stack([settings.ext_reward_discount * ~ends, intrinsic], dim=-1)
 
 
 class _Windows:

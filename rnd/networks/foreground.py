@@ -20,6 +20,7 @@ _CANDIDATES = 64  # of a rollout's frames, about so many may begin a scene
 _CONTRAST, _LIMIT = 10.0, 2.5  # gray levels to one unit, and the most units
 _QUIET_ENERGY, _PRIOR_FRAMES = 0.25, 10.0  # a pixel with a higher mean square is damped down to it
 _SCENE_UNITS = 8.0  # the code of the scene weighs about as much as a sprite
+_DIM, _BRIGHT, _SHARED_UNIT = 26, 128, 160  # gray levels of the shared rows: 0, the most that counts, and 1
 
 
 class Scenes(Preprocessor):
@@ -32,9 +33,10 @@ class Scenes(Preprocessor):
     energy: Tensor
     gains: Tensor
 
-    def __init__(self, spec: Spec, places: int, damps: bool) -> None:
+    def __init__(self, spec: Spec, places: int, rows: int, damps: bool) -> None:
         super().__init__(replace(spec, normalize_images=False))
-        self.register_buffer("backgrounds", torch.zeros(places, *spec.shapes["image"]).flatten(1))
+        (channels, _, width), self.rows = spec.shapes["image"], rows  # of an image, from its top
+        self.register_buffer("backgrounds", torch.zeros(places, channels * rows * width))
         self.register_buffer("count", torch.zeros(()))
         self.damps = damps
         if damps:
@@ -55,7 +57,7 @@ class Scenes(Preprocessor):
 
     def update_statistics(self, frames: Stacks) -> None:
         super().update_statistics(frames)
-        images = frames["image"].flatten(1)
+        images = frames["image"][:, :, : self.rows].flatten(1)
         stride = max(1, len(images) // _CANDIDATES)
         while math.gcd(stride, len(images)) > 1:  # or it would meet only some of the environments
             stride += 1
@@ -81,34 +83,38 @@ class ForegroundEncoder(Encoder):
     Args:
         by_scene: each scene has its own order of the pixels, since the player's usual places are alike in
             rooms that need opposite actions. Its busy pixels, such as flickering lava, are damped.
-        ends: only the oldest and the newest frame of a stack are used, for a long memory at the cost of two.
+        shared_rows: so many rows at the bottom, such as those of a Closeup, are no part of a scene. They are
+            taken as they are, from every frame of a stack. The rest is then taken from the newest alone.
     """
 
     remembers_frames = True
     orders: Tensor
 
-    def __init__(self, spec: Spec, scenes: int = 32, by_scene: bool = False, ends: bool = False) -> None:
+    def __init__(self, spec: Spec, scenes: int = 32, by_scene: bool = False, shared_rows: int = 0) -> None:
         super().__init__()
         if "image" not in spec.shapes:
             raise ExtensionError("it needs an image, and this environment's observations have none")
+        channels, height, width = spec.shapes["image"]
         check_option("scenes", scenes, 1, 1024)
-        self.scenes = Scenes(spec, scenes, damps=by_scene)
-        self._stride = max(1, spec.frame_stack - 1) if ends else 1
+        check_option("shared_rows", shared_rows, 0, height - 1)
+        self.scenes = Scenes(spec, scenes, height - shared_rows, damps=by_scene)
+        self._frames = 1 if shared_rows else spec.frame_stack
         pixels, random = self.scenes.backgrounds.shape[1], np.random.RandomState(0)  # whose stream is frozen
         if by_scene:
             orders = np.array([random.permutation(pixels) for _ in range(scenes)])
             self.register_buffer("orders", torch.from_numpy(orders), persistent=False)
-        frames = len(range(0, spec.frame_stack, self._stride))
-        self.features = frames * (pixels + spec.shapes.get("vector", (0,))[0]) + scenes
+        others = channels * shared_rows * width + spec.shapes.get("vector", (0,))[0]
+        self.features = self._frames * pixels + scenes + spec.frame_stack * others
 
     def forward(self, stacks: Stacks) -> Tensor:
-        parts = self.scenes.standardize({name: part[:, :: self._stride] for name, part in stacks.items()})
-        pixels = parts["image"].flatten(2).float()
+        parts, rows = self.scenes.standardize(stacks), self.scenes.rows
+        pixels = parts["image"][:, -self._frames :, :, :rows].flatten(2).float()
         nearest = self.scenes.nearest(pixels)
         foreground, newest = self.scenes.foreground(pixels, nearest), nearest[:, -1:]
         if self.scenes.damps:
             foreground *= self.scenes.gains[nearest]
             foreground = foreground.gather(2, self.orders[newest].expand_as(foreground))
         code = _SCENE_UNITS * (newest == torch.arange(len(self.scenes.backgrounds), device=newest.device))
+        shared = parts["image"][..., rows:, :].flatten(1).clamp(max=_BRIGHT).float()
         vector = [parts["vector"].flatten(1)] if "vector" in parts else []
-        return torch.cat([foreground.flatten(1), code, *vector], dim=1)
+        return torch.cat([foreground.flatten(1), code, shared.sub_(_DIM).div_(_SHARED_UNIT), *vector], dim=1)

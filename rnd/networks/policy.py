@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from rnd.networks.distributions import Distribution, action_mask
 from rnd.networks.encoders import Encoder
 from rnd.networks.layers import linear
-from rnd.networks.trunk import Trunk, TrunkSettings
+from rnd.networks.trunk import Trunk, TrunkSettings, single_steps
 
 
 class Prediction(NamedTuple):
@@ -39,6 +38,8 @@ class Policy(Trunk):
 
     def predict_steps(self, stacks: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """`pi` and the values of a policy that is not recurrent, on single steps, [1, B, stack, *shape]."""
-        part = next(iter(stacks.values()))
-        no_starts = part.new_zeros(part.shape[:2], dtype=torch.bool)
-        return self(stacks, no_starts, part.new_zeros((part.shape[1], 0), dtype=torch.float32))[:2]
+        return self(stacks, *single_steps(stacks))[:2]
+
+    def log_prob(self, stacks: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        """Of these actions at such single steps."""
+        return self.distribution.log_prob(self.predict_steps(stacks)[0], actions)

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from rnd.networks.distributions import action_mask
 from rnd.networks.encoders import Encoder
 from rnd.networks.layers import linear
-from rnd.networks.trunk import Trunk, TrunkSettings
+from rnd.networks.trunk import Trunk, TrunkSettings, single_steps
 from rnd.q_targets import unrescale
+
+TEMPERATURE = 0.05  # at which Q-values stand for a policy, to clone an expert
 
 
 class QValues(NamedTuple):
@@ -59,6 +61,12 @@ class QNetwork(Trunk):
         return QValues(
             streams, combined if mask is None else combined.where(mask, -torch.inf), sigmas, hidden_state
         )
+
+    def log_prob(self, stacks: Mapping[str, Tensor], actions: Tensor) -> Tensor:
+        """Under a softmax of the extrinsic values, at single steps, [1, B, stack, *shape], without an RNN."""
+        values = self(stacks, *single_steps(stacks), previous=actions)  # which only an RNN reads
+        logits = (values.streams[..., 0] / TEMPERATURE).where(values.combined > -torch.inf, -torch.inf)
+        return logits.log_softmax(-1).gather(-1, actions.unsqueeze(-1)).squeeze(-1)
 
     def _head(self, outputs: int) -> nn.Module:
         return nn.Sequential(linear(self.width, self.width), nn.ReLU(), linear(self.width, outputs, gain=0.1))

@@ -84,3 +84,11 @@ class Trunk(nn.Module):
 
     def _preprocessors(self) -> list[Preprocessor]:
         return [module for module in self.encoder.modules() if isinstance(module, Preprocessor)]
+
+
+def single_steps(stacks: Stacks) -> tuple[Tensor, Tensor]:
+    """`starts` and the hidden state, where the network is not recurrent."""
+    part = next(iter(stacks.values()))
+    return part.new_zeros(part.shape[:2], dtype=torch.bool), part.new_zeros(
+        part.shape[1], 0, dtype=torch.float32
+    )

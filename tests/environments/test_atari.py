@@ -10,6 +10,7 @@ import pytest
 from ale_py import roms
 from gymnasium.wrappers import AtariPreprocessing
 
+from rnd.environments import player
 from rnd.environments.atari_ids import find_rom, games, usual_id
 from rnd.environments.montezuma import CELL
 from rnd.environments.shrinking import Shrinker
@@ -117,18 +118,40 @@ def test_a_lost_life_is_reported_and_ends_nothing():
     assert {step.position.area for step in steps} == {1}
 
 
-def test_the_clock_goes_round_the_top_row_in_128_frames_and_survives_a_restore():
+def test_the_clock_goes_round_the_last_row_in_128_frames_and_survives_a_restore():
     plain, timed, other = (
         make("MontezumaRevenge", clock=clock, image_width=40) for clock in (False, True, True)
     )
     frames, expected = ([env.reset(0)] + [env.step(0).frame for _ in range(40)] for env in (timed, plain))
     images = np.array([frame["image"][0] for frame in frames])
-    assert np.array_equal(images[:, 1:], [frame["image"][0, 1:] for frame in expected])
-    assert np.flatnonzero(images[10, 0]).tolist() == list(range(5, 13))  # 40 of 128 frames, 12.5 of 40 pixels
-    assert len(np.unique(images[:, 0], axis=0)) == 32
-    assert np.array_equal(images[:9, 0], images[32:, 0])
+    assert np.array_equal(images[:, :-1], [frame["image"][0, :-1] for frame in expected])
+    assert np.flatnonzero(images[10, -1]).tolist() == list(
+        range(5, 13)
+    )  # 40 of 128 frames, 12.5 of 40 pixels
+    assert len(np.unique(images[:, -1], axis=0)) == 32
+    assert np.array_equal(images[:9, -1], images[32:, -1])
     other.restore(timed.snapshot())
     assert np.array_equal(other.step(0).frame["image"], timed.step(0).frame["image"])
+
+
+def test_a_closeup_lies_below_the_image_and_keeps_the_player_in_its_middle():
+    plain, close = (make("MontezumaRevenge", closeup=closeup) for closeup in (False, True))
+    plain.reset(0), close.reset(0)
+    for action in [5] * 12 + [3] * 2:  # down the ladder, and along the belt
+        expected, image = plain.step(action).frame["image"], close.step(action).frame["image"]
+        assert image.shape == close.spec.shapes["image"] == (1, 84 + 16, 84)
+        assert np.array_equal(image[:, :84], expected)
+    row, column = close.locate_player()
+    assert abs(column - close.ale.getRAM()[42]) <= 5
+    near = close.ale.getScreenGrayscale()[row - 28 : row + 36, column - 42 : column + 42]
+    assert np.abs(image[0, 84:] - near.reshape(16, 4, 84).mean(1)).mean() < 3
+
+
+def test_a_closeup_is_black_beyond_the_screen_and_without_a_player():
+    screen = np.full((210, 160), 200, np.uint8)
+    corner = player.closeup(screen, (0, 159), width=84)[0]
+    assert np.array_equal(corner, np.pad(np.full((9, 43), 200), ((7, 0), (0, 41))))
+    assert not player.closeup(screen, None, width=84).any()
 
 
 def test_an_episode_begins_with_one_to_so_many_idle_frames():

@@ -72,7 +72,7 @@ def test_each_environment_may_bring_a_scene_and_bfloat16_finds_the_same_ones():
 
 def test_by_scene_damps_busy_pixels_and_gives_each_scene_its_own_inputs():
     spec = rnd.Spec({"image": (1, 10, 10)}, actions=2, frame_stack=3)
-    encoder = ForegroundEncoder(spec, scenes=2, by_scene=True, ends=True)
+    encoder = ForegroundEncoder(spec, scenes=2, by_scene=True)
     rooms = torch.tensor([0, 100], dtype=torch.uint8).view(2, 1, 1, 1).repeat(1, 1, 10, 10)
     flickering = rooms[:1].repeat(60, 1, 1, 1)
     flickering[1::2, 0, 0, 0] = 50
@@ -84,8 +84,20 @@ def test_by_scene_damps_busy_pixels_and_gives_each_scene_its_own_inputs():
         features = encoder({"image": stack})[0, :-2]
         return features.nonzero().flatten().tolist(), features.max().item()
 
-    assert encoder.features == 2 * 100 + 2
-    assert inputs(0, frame=1, pixel=1) == ([], 0)
+    assert encoder.features == 3 * 100 + 2
     assert inputs(0, frame=2, pixel=1)[0] != inputs(1, frame=2, pixel=1)[0]
     assert inputs(0, frame=2, pixel=1)[1] == inputs(1, frame=2, pixel=0)[1] == 2.5
     assert inputs(0, frame=2, pixel=0)[1] == pytest.approx(2.5 * (0.25 / (30 * 2.5**2 / 70)) ** 0.5)
+
+
+def test_shared_rows_are_the_same_inputs_in_every_scene_and_the_only_ones_of_older_frames():
+    spec = rnd.Spec({"image": (1, 12, 10)}, actions=2, frame_stack=2)
+    encoder = ForegroundEncoder(spec, scenes=2, by_scene=True, shared_rows=2)
+    rooms = torch.tensor([0, 100], dtype=torch.uint8).view(2, 1, 1, 1).repeat(1, 1, 12, 10)
+    encoder.scenes.update_statistics({"image": rooms})
+    stacks = rooms.unsqueeze(1).repeat(1, 2, 1, 1, 1)
+    stacks[:, :, 0, 10:], stacks[:, 0, 0, 11, 3], stacks[:, 0, 0, 4, 4] = 26, 106, 255
+    features = encoder({"image": stacks})
+    assert features.shape[1] == encoder.features == 100 + 2 + 2 * 20
+    assert features.nonzero().tolist() == [[0, 100], [0, 115], [1, 101], [1, 115]]
+    assert features[:, 115].tolist() == [0.5, 0.5]

@@ -4,36 +4,21 @@ import itertools
 import math
 import threading
 import time
-from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import two_stream_gae
-from rnd.agents.ppo import PPOAgent
 from rnd.execution.device_rollout import DeviceRollout
 from rnd.execution.executor import Loss
 from rnd.peers import Peers
 from rnd.rollout import gather, shuffled_minibatches, stack_indices
-from rnd.training.runs.run import Run
-from rnd.util.config.schema import Config
 from tests.rnd.builders import STACK, N, T, applied_gradients, make_agent, make_rollout, on_cpu, update
 
 
 def estimate(agent, rollout, intrinsic):
     return two_stream_gae(rollout, agent.extrinsic.rewards(rollout), intrinsic, agent.settings, Peers())
-
-
-@pytest.mark.parametrize("kind", [PPOAgent, A2CAgent])
-@pytest.mark.parametrize(("spent", "discount"), [(0, 0.5), (0.125, 0.625), (0.5, 1), (0.9, 1)])
-def test_the_discount_anneals_over_half_of_the_budget(kind, spent, discount):
-    config = Config(learning_rate=1e-3, int_coeff=0.5, ext_reward_discount=0.5, final_discount=1.0)
-    schedule = Run.schedule(SimpleNamespace(config=config, last_update=40), round(40 * spent) + 1)
-    annealed = make_agent(kind=kind, ext_reward_discount=0.5)
-    metrics = annealed.update(make_rollout(), schedule, torch.Generator().manual_seed(0))
-    assert metrics == update(make_agent(kind=kind, ext_reward_discount=discount), make_rollout())
 
 
 def gradients_by_name(agent):

@@ -1,10 +1,12 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from rnd import losses
+from rnd.agents.cloning import expert_examples
 from rnd.agents.exploration import Exploration, ExplorationSettings, ladder
 from rnd.agents.q_learning import QAgent, QSettings
 from rnd.agents.train_state import Schedule
@@ -14,6 +16,8 @@ from rnd.networks.q_network import QNetwork, epsilon_greedy
 from rnd.networks.trunk import TrunkSettings
 from rnd.q_targets import n_step_returns, rescale, unrescale
 from rnd.rollout import Batch
+from rnd.training.runs.run import Run
+from rnd.util.config.schema import Config
 from tests.rnd.builders import (
     ACTIONS,
     HIDDEN,
@@ -188,7 +192,7 @@ def test_first_errors_come_from_the_actors_values():
     rollout = make_rollout(
         rewards=torch.ones(T, N), values=values, terminated=terminated, truncated=truncated
     )
-    errors, _ = agent.observe(rollout, taken=torch.full((T, N, 2), 4.0))
+    errors, _ = agent.observe(rollout, torch.full((T, N, 2), 4.0), Schedule(0.0, 0.5))
     # Targets of 1 + 0.9 + 8.1, of 1.9 and 1 before the game is over, and of 1 + 9 at the rollout's end.
     assert errors[:, 0].tolist() == pytest.approx([12, 4.2, 6, 12, 12, 12])
 
@@ -232,3 +236,36 @@ def test_the_logged_q_values_are_not_rescaled():
     agent._predict = predict_eight
     metrics, _ = agent.learn(make_batch(agent.policy.hidden_state_size), Schedule(1e-3, 1), torch.Generator())
     assert metrics["value/mean_ext"] == pytest.approx(8)
+
+
+@pytest.mark.parametrize(("spent", "weight"), [(0, 0.01), (0.075, 0.0025), (0.1, 0)])
+def test_an_expert_adds_a_cross_entropy_on_the_values_that_fades(spent, weight):
+    taught, plain, batch = make_q_agent(TRANSITIONS), make_q_agent(TRANSITIONS), make_batch(0)
+    frames = {name: part[0, :1] for name, part in batch.frames.items()}
+    taught.cloning.follow(expert_examples(frames, torch.tensor([1]), torch.tensor([0]), STACK))
+    stacks = {name: part.expand(1, 1, STACK, *part.shape[1:]) for name, part in frames.items()}
+    network = copy.deepcopy(plain.policy)
+    values = network(stacks, torch.ones(1, 1, dtype=torch.bool), torch.zeros(1, 0), torch.zeros(1, 1, 2))
+    loss = torch.nn.functional.cross_entropy(values.streams[0, ..., 0] / 0.05, torch.tensor([1]))
+    expected = torch.autograd.grad(weight * loss, network.embedding.weight)[0]
+
+    def gradient(agent):
+        agent.state.step = lambda *_, **__: {}
+        agent.learn(batch, Schedule(0.0, 0.5, spent), torch.Generator().manual_seed(0))
+        return agent.policy.embedding.weight.grad
+
+    assert_close(gradient(taught) - gradient(plain), expected, rtol=1e-3, atol=1e-6)
+    assert bool(weight) == (expected.abs().max() > 1e-4)
+
+
+@pytest.mark.parametrize(("spent", "discount"), [(0, 0.5), (0.125, 0.625), (0.5, 1), (0.9, 1)])
+def test_the_discount_anneals_over_half_of_the_budget(spent, discount):
+    config = Config(learning_rate=1e-3, int_coeff=0.5, ext_reward_discount=0.5, final_discount=1.0)
+    schedule = Run.schedule(SimpleNamespace(config=config, last_update=40), round(40 * spent) + 1)
+
+    def errors(first, schedule):
+        agent = make_q_agent(TRANSITIONS | {"ext_reward_discount": first})
+        replayed = agent.learn(make_batch(0), schedule, torch.Generator().manual_seed(0))[1]
+        return replayed, agent.observe(make_rollout(), torch.zeros(T, N, 2), schedule)[0]
+
+    assert_close(errors(0.5, schedule), errors(discount, Schedule(1e-3, 0.5)), rtol=0, atol=0)

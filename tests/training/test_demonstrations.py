@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import rnd
-from rnd.agents.imitation import expert_examples
+from rnd.agents.cloning import expert_examples
 from rnd.environments.contract import EnvSettings
 from rnd.environments.factory import make_environment
 from rnd.rollout import gather

@@ -1,6 +1,7 @@
-"""Waypoints on the real emulator, and a search that takes turns with PPO."""
+"""Waypoints on the real emulator, and a search that takes turns with the policy."""
 
 import json
+import math
 from collections import Counter
 from functools import cache
 from itertools import pairwise
@@ -9,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rnd.agents import q_learning
+from rnd.agents.cloning import Cloning
 from rnd.environments.atari_env import AtariEnv
 from rnd.environments.contract import EnvSettings
 from rnd.environments.factory import make_environment
-from rnd.training.algorithms.actor_critic import PPO, OnPolicyAgent
+from rnd.training.algorithms.table import algorithm_of
 from rnd.training.report.command import write_report
 from rnd.training.runs import status
 from rnd.training.search.route_files import route_settings
@@ -25,7 +28,7 @@ from rnd.util.config.layers import entries_of
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
 from tests.mazes import GOAL_PAY
-from tests.runs import DATA, GAME, SMALL, assert_same_run, best_route, lines, train
+from tests.runs import DATA, GAME, SMALL, assert_same_run, best_route, lines, train, under
 
 NOOP, UP, RIGHT, LEFT, DOWN = 0, 2, 3, 4, 5
 TO_THE_KEY = json.loads((DATA / "route-to-the-key.json").read_text())
@@ -80,8 +83,7 @@ def test_the_screen_gives_the_place_that_the_ram_has():
     assert 50 < len(waypoints.steps) < len(TO_THE_KEY)
 
 
-def test_a_game_from_the_reset_is_paid_for_each_waypoint_and_scored_by_the_game(monkeypatch):
-    monkeypatch.setattr(along_waypoints, "IDLE_PAY", 0)  # the route has long loops
+def test_a_game_from_the_reset_is_paid_for_each_waypoint_and_scored_by_the_game():
     game = starts(TO_THE_KEY, 0)
     game.begin(0)
     steps = [game.step(action) for action in TO_THE_KEY]
@@ -109,6 +111,18 @@ def test_a_reward_that_the_route_does_not_have_counts_as_a_lost_life():
     assert (last.points, last.reward, last.life_lost, last.terminated) == (100, DEATH_PAY, True, False)
 
 
+@pytest.mark.parametrize("idle_steps", [0, PATIENCE_STEPS + 2])
+def test_after_a_failure_the_player_is_found_anywhere_on_its_screen(idle_steps):
+    game, late = starts(TO_THE_KEY, 0), len(TO_THE_KEY) - 10
+    game.begin(0)
+    for _ in range(idle_steps):
+        game.step(NOOP)
+    game.env.restore(followed(*TO_THE_KEY).points[late].snapshot)
+    assert [game.step(action) for action in TO_THE_KEY[late:]][-1].reward == (
+        REWARD_PAY if idle_steps else DEATH_PAY
+    )
+
+
 def test_an_episode_without_progress_is_truncated_and_fails_its_tenth():
     route = followed(*TO_THE_KEY)
     episode = along_waypoints.WaypointRestarts(
@@ -119,7 +133,7 @@ def test_an_episode_without_progress_is_truncated_and_fails_its_tenth():
     ends = [number for number, step in enumerate(steps, start=1) if step.truncated]
     assert ends[0] in (PATIENCE_STEPS + 1, PATIENCE_STEPS + 2)
     assert not any(step.terminated for step in steps)
-    assert [step.reward for step in steps[2:64]] == [0] * 30 + [-0.08] * 32
+    assert [step.reward for step in steps[2:64]] == [0] * 62
     assert episode.measures == {TENTH.format(1): 0, "demonstration/success": 0}
 
 
@@ -155,7 +169,7 @@ def test_a_restart_goes_on_exactly_from_its_saved_state():
 
 def kinds(folder):
     return "".join(
-        "s" if "search/states" in each else "p" if "loss/policy" in each else "r" for each in lines(folder)
+        "s" if "search/states" in each else "p" if "learning_rate" in each else "r" for each in lines(folder)
     )
 
 
@@ -173,7 +187,7 @@ def test_the_search_takes_turns_with_the_policy_which_clones_its_route():
 @pytest.mark.slow
 def test_the_policy_clones_frames_with_the_clock_and_the_search_goes_without(monkeypatch):
     cloned = []
-    monkeypatch.setattr(OnPolicyAgent, "clone", lambda _, expert: cloned.append(expert.frames["image"]))
+    monkeypatch.setattr(Cloning, "follow", lambda _, expert, steps: cloned.append(expert.frames["image"][0]))
     brief = {
         "env_name": "Breakout",
         "num_workers": 4,
@@ -185,8 +199,8 @@ def test_the_policy_clones_frames_with_the_clock_and_the_search_goes_without(mon
         train(brief, "montezuma-restores", clock=clock, run_dir=str(clock)) for clock in (True, False)
     )
     assert best_route(timed) == best_route(plain)
-    assert cloned[0][:, 0, 0].any(axis=1).all()
-    assert not cloned[-1][:, 0, 0].any()
+    assert (cloned[0][:, 0, -1] == 255).any(axis=1).all()
+    assert not (cloned[-1][:, 0, -1] == 255).any()
 
 
 @pytest.mark.parametrize(
@@ -195,12 +209,13 @@ def test_the_policy_clones_frames_with_the_clock_and_the_search_goes_without(mon
         ({}, ""),
         ({"ext_reward_discount": 0.99}, "falls to the FinalDiscount"),
         ({"bonus": "rnd"}, "--no-clock"),
-        ({"total_steps": 3_900_000}, "spans the whole budget"),
+        ({"total_steps": 2_000_000}, "spans the whole budget"),
     ],
 )
 def test_a_flag_that_works_against_the_preset_gets_a_note(capsys, flags, told):
     request = Request.read("montezuma-restores", flags=entries_of(flags, "a flag"))
-    PPO.check(request.finalize(request.on_preset()))
+    config = request.finalize(request.on_preset())
+    algorithm_of(config).check(config)
     notes = capsys.readouterr().out.splitlines()
     assert [told in each for each in notes] == [True] * bool(told)
 
@@ -224,10 +239,16 @@ def test_a_better_route_is_taken_up():
 
 
 @pytest.mark.slow
-def test_it_resumes_exactly_at_every_kind_of_turn():
+@pytest.mark.parametrize("algorithm", ["ppo", "dqn"])
+def test_it_resumes_exactly_at_every_kind_of_turn(monkeypatch, capsys, algorithm):
+    monkeypatch.setattr(q_learning, "EXPERT_FADE", math.inf)  # it follows the budget, which is raised here
+    settings = under(algorithm, SEARCHING, policy_lag=0, max_steps_per_episode=30)
+    settings |= {"replay_size": 2000} if algorithm == "dqn" else {}
     for updates in (1, 3, 8, 9, 15):
-        train(SEARCHING, num_epochs=updates)
-    assert_same_run(train(SEARCHING), train(SEARCHING, run_dir="whole"))
+        train(settings, num_epochs=updates)
+    assert_same_run(folder := train(settings), train(settings, run_dir="whole"))
+    assert "loss/cloning" in lines(folder)[-1]
+    assert "not exact" not in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ import torch
 from rnd.agents import trajectory_buffer
 from rnd.agents.a2c import A2CAgent
 from rnd.agents.actor_critic import ActorCriticSettings
-from rnd.agents.imitation import expert_examples
 from rnd.agents.ppo import PPOAgent, PPOSettings
 from rnd.agents.train_state import Schedule
 from rnd.agents.trajectory_buffer import TrajectoryBuffer
@@ -22,20 +21,16 @@ from rnd.networks.trunk import TrunkSettings
 from rnd.rollout import Rollout
 from rnd.training.collect.actor import LocalActor, build_distribution
 from rnd.training.collect.buffers import played_rollout, slot_layout
-from rnd.training.collect.runner import ParallelEnvironmentRunner
 from rnd.training.collect.states import States
-from rnd.training.learner import AgentContext, Learner, score_only_played_steps, warm_up_normalizers
+from rnd.training.learner import AgentContext, score_only_played_steps, warm_up_normalizers
 from rnd.training.networks import PolicyKind, agent_settings
 from rnd.training.ram import lockstep_bytes
 from rnd.training.runs.algorithm import Algorithm
-from rnd.training.runs.run import Run
 from rnd.training.search.loop import search_bytes
-from rnd.training.starts.demonstrations import check_demonstrations, load_demonstrations
-from rnd.training.starts.following import Followed
-from rnd.training.starts.searching import SearchTurns, check_turns
-from rnd.training.trainer import Lockstep, Turns, run_rnd_trainer
+from rnd.training.starts.demonstrations import check_demonstrations
+from rnd.training.starts.teaching import check_restarts, train_with_restarts
+from rnd.training.trainer import run_rnd_trainer
 from rnd.util.config.schema import Config
-from rnd.util.console import note
 from rnd.util.errors import BadInput
 from rnd.util.placement import Placement
 from rnd.util.shared import layout_bytes
@@ -76,7 +71,7 @@ class OnPolicyAgent:
 
     def __init__(self, agent: PPOAgent | A2CAgent, context: AgentContext, interruptible: bool) -> None:
         self.state, self.intrinsic, self.interruptible = agent.state, agent.intrinsic, interruptible
-        self._agent, self._slots, self._context = agent, context.slots, context
+        self._agent, self._slots, self.cloning = agent, context.slots, agent.imitation.cloning
         score_only_played_steps(self.intrinsic, context)
 
     def warm_up(self, slot: int, steps: int) -> None:
@@ -97,18 +92,6 @@ class OnPolicyAgent:
         self.intrinsic.after_update()
         return metrics
 
-    def clone(self, expert: Followed) -> None:
-        """From now on, imitate these episodes."""
-        examples = expert_examples(
-            {name: torch.from_numpy(part) for name, part in expert.frames.items()},
-            torch.from_numpy(np.array(expert.actions, self._context.spec.action_dtype)),
-            torch.tensor(expert.ages),
-            self._context.config.frame_stack,
-        )
-        self._agent.imitation.clone(
-            examples, expert.waypoints and torch.from_numpy(expert.waypoints.steps[:-1])
-        )
-
     def state_dict(self, replay_file: Path | None) -> dict[str, Any]:
         trajectories = self._agent.imitation.buffer
         return {} if trajectories is None else {"trajectories": trajectories.state_dict()}
@@ -120,28 +103,6 @@ class OnPolicyAgent:
 
     def close(self) -> None:
         """It starts no process."""
-
-
-def _train_ppo(run: Run) -> None:
-    if "search" in (run.saved_state or {}) and not run.config.restarts:
-        note(
-            "without SearchSteps, this branch has no route. To keep it, give the first run as Demonstrations"
-        )
-    demonstrated = [load_demonstrations(run)] if run.config.demonstrations else []
-
-    def prepare(run: Run, loop: Lockstep, runner: ParallelEnvironmentRunner) -> Turns | None:
-        def teach(followed: Followed) -> None:
-            if run.config.waypoints and not followed.waypoints:
-                note("no Waypoints were found, so the policy learns from the environment's own rewards")
-            if starts := followed.starts(run.config.seed):
-                runner.set_starts(starts)
-            loop.learner.call(Learner.apply, OnPolicyAgent.clone, followed._replace(points=[]))
-
-        if demonstrated:
-            teach(demonstrated.pop())  # popped, as its frames may be large
-        return SearchTurns(run, loop.children, teach, runner.reset) if run.config.search_steps else None
-
-    run_rnd_trainer(PPO_POLICY, build_ppo, run, prepare=prepare)
 
 
 def build_ppo(context: AgentContext) -> OnPolicyAgent:
@@ -182,17 +143,7 @@ def _check(config: Config) -> None:
             "SelfImitation replays single steps, whose hidden states would be stale, so it does not work "
             "with Recurrent. Add --no-recurrent, or --self-imitation 0"
         )
-    if config.self_imitation and config.final_discount is not None:
-        raise BadInput(
-            "SelfImitation keeps returns, which need one discount. Add --final-discount none, or "
-            "--self-imitation 0"
-        )
-    if config.restarts and config.recurrent:
-        raise BadInput(
-            f"{'SearchSteps' if config.search_steps else 'Demonstrations'} restarts episodes in their "
-            "middle, with no hidden state, so it does not work with Recurrent. Add --no-recurrent"
-        )
-    check_turns(config)
+    check_restarts(config)
 
 
 def on_policy_bytes(kind: PolicyKind, config: Config, spec: EnvSpec, placement: Placement) -> int:
@@ -221,7 +172,7 @@ def _rollout_samples(config: Config) -> int:
 PPO_POLICY = PolicyKind(build_network, PolicyActor, slot_layout, _minibatch_samples)
 A2C_POLICY = replace(PPO_POLICY, samples_per_step=_rollout_samples)
 PPO = Algorithm(
-    train=_train_ppo,
+    train=partial(train_with_restarts, PPO_POLICY, build_ppo),
     policy=PPO_POLICY,
     ram_estimate=partial(on_policy_bytes, PPO_POLICY),
     check=_check,

@@ -1,28 +1,40 @@
-# A search, and a policy that learns its best route, on a CPU. docs/restores.md has the reasons for these values.
-SearchSteps: 3_500_000
-TotalSteps: 9_990_000
+# A search, and a Q-network that learns its best route, on a CPU. docs/restores.md has the reasons for these values.
+Algorithm: dqn
+SearchSteps: 2_500_000
+TotalSteps: 6_000_000
 Waypoints: true
 ImageHeight: 42
 ImageWidth: 42
-FrameStack: 5
+FrameStack: 2
+Closeup: true
 Clock: true
 Encoder: foreground
-EncoderOptions: {scenes: 64, by_scene: true, ends: true}
+EncoderOptions: {scenes: 64, by_scene: true, shared_rows: 16}
+HiddenSize: 192
+NormalizeFeatures: true
 Bonus: none
 TerminalOnLifeLoss: true
 NumWorkers: 32
 RolloutSteps: 64
 NumInitSteps: 0
+ReplaySize: 300_000
+ReplayStartSteps: 4000
+SaveReplay: true
 BatchSize: 256
-PPOPasses: 3
-LearningRate: 5.0e-4
+SamplesPerInsert: 4
+ReturnSteps: 5
+PriorityExponent: 0.5
+PriorityLimit: none
+ImportanceStart: 0.7
+TargetEverySteps: 6400
+LearningRate: 4.0e-4
 DecayLearningRate: true
-ClipGradNorm: 0.5
-PPOClipRange: 0.2
-PPOEntropyCoeff: 0.012
-PPOAdvLambda: 0.97
-ExtRewardDiscount: 0.88
-FinalDiscount: 0.965
-NormalizeAdvantages: true
-HiddenSize: 128
-NormalizeFeatures: true
+OptimizerEpsilon: 1.0e-6
+ClipGradNorm: 10
+ExtRewardDiscount: 0.95
+FinalDiscount: 0.98
+ExtCoeff: 1
+EpsilonStart: 0.4
+EpsilonEnd: 0.08
+EpsilonSteps: 150_000
+EpsilonLadder: 1.3

@@ -38,7 +38,7 @@ def _describe(run: RunRecord) -> str:
     title = f"{run.folder}, after {run.agent_steps:,} steps:"
     if (run.last("update") or 0) < FEWEST_UPDATES:
         return f"{title} too early to tell, with fewer than {FEWEST_UPDATES} updates"
-    if run.config.search_steps and len(_series(run, "loss/policy")) < FEWEST_UPDATES:
+    if run.config.search_steps and len(_series(run, "loss/value_ext")) < FEWEST_UPDATES:
         cause = "policy has hardly trained" if "route/score" in run.metrics else "search has no route yet"
         return f"{title} too early to tell, as the {cause}"
     lines = [

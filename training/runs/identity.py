@@ -25,7 +25,16 @@ from rnd.util.errors import BadInput
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
 NETWORK_SETTINGS = (
-    *("env_name", "image_height", "image_width", "frame_stack", "frame_skip", "clock", "use_action_masks"),
+    *(
+        "env_name",
+        "image_height",
+        "image_width",
+        "frame_stack",
+        "frame_skip",
+        "clock",
+        "closeup",
+        "use_action_masks",
+    ),
     *("algorithm", "bonus", "encoder", "recurrent", "recurrent_cell", "hidden_size"),
     *("bonus_size", "bonus_outputs", "normalize_images", "normalize_features"),
     *("optimizer", "rescale_values", "exploration", "init_from", "share_policy"),

@@ -22,10 +22,8 @@ from rnd.training.starts.waypoints import Waypoints
 from rnd.util.seeds import derive_seed
 
 TENTH = "demonstration/tenth_{}"
-WAYPOINT_PAY, REWARD_PAY, DEATH_PAY = 0.04, 0.3, -1.0
+WAYPOINT_PAY, REWARD_PAY, DEATH_PAY = 0.04, 0.3, -0.7
 PATIENCE_STEPS = 64
-# Once it is longer than any wait for an obstacle to pass, idling costs, or hovering would beat a risky try.
-WAIT_STEPS, IDLE_PAY = 32, -0.08
 _WINDOW = 24  # waypoints that may be skipped
 _LOST_STEPS, _LOST_WAYPOINTS = 50, 300  # for so long after a failure, the player may turn up so far back
 _ONE_FROM_RESET_IN = 8
@@ -95,7 +93,6 @@ class WaypointRewards(Starts):
         if self._place.reached < self._last:
             pay = self._collect(step.reward) if step.reward > 0 else self._advance(step.frame)
             is_fatal |= step.reward > 0 and not pay
-            pay += IDLE_PAY * (episode.idle_steps > WAIT_STEPS)
         self._has_failed = is_fatal or episode.idle_steps > PATIENCE_STEPS
         if self._has_failed:
             self._place.lost_steps, episode.idle_steps = _LOST_STEPS, 0
@@ -118,10 +115,12 @@ class WaypointRewards(Starts):
         """A step back costs what a step forward pays, so that going to and fro earns nothing."""
         place = self._place
         first = max(place.at - _WINDOW, self._paid[bisect_right(self._paid, place.at) - 1])
-        if place.lost_steps:
+        end = place.reached + _WINDOW + 1
+        if place.lost_steps:  # a new life may also begin further on, as it does after the first key
             first = max(0, place.reached - _LOST_WAYPOINTS)
+            end = max(end, self._waypoints.next_screen(place.reached))
             place.lost_steps, place.record = place.lost_steps - 1, place.at
-        among = range(first, min(place.reached + _WINDOW + 1, self._next_paid()))
+        among = range(first, min(end, self._next_paid()))
         if (found := self._waypoints.furthest_at(self.env, frame, among)) is None:
             return 0.0
         if found > place.record:

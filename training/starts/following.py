@@ -19,7 +19,7 @@ from rnd.environments.snapshot import NotRestorable
 from rnd.environments.starts import MakeStarts
 from rnd.training.starts.along_route import Point, mostly_along_routes, restart
 from rnd.training.starts.along_waypoints import along_waypoints
-from rnd.training.starts.waypoints import Waypoints, find_player, find_waypoints
+from rnd.training.starts.waypoints import Waypoints, find_waypoints
 from rnd.util.errors import BadInput
 
 _MOST_POINTS, _MOST_FRAME_BYTES = 512, 2 * 10**9
@@ -57,8 +57,7 @@ def follow_route(
     _try_restarts(env, settings, points)
     rewards, waypoints = [step.reward for step in steps], None
     if with_waypoints and points and isinstance(env, AtariEnv):
-        color = find_player(env, [point.snapshot for point in points])
-        waypoints = None if color is None else find_waypoints(env, color, actions, seed)
+        waypoints = find_waypoints(env, actions, seed)
     return Followed(_stacked(frames), actions, list(range(len(actions))), [rewards], points, waypoints)
 
 

@@ -1,4 +1,4 @@
-"""`SearchSteps`: a search that takes turns with PPO in one run, and hands it the routes that it finds."""
+"""`SearchSteps`: a search that takes turns with the policy in one run, and hands it its routes."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,6 @@ from rnd.training.search.route_files import RouteFiles, route_settings
 from rnd.training.search.routes import Finish, ShortestRoutes, describe_route
 from rnd.training.search.search import Search
 from rnd.training.starts.following import Followed, follow_route
-from rnd.training.starts.waypoints import TRIAL_STEPS, TRIALS
 from rnd.util.child import Children
 from rnd.util.config.schema import Config
 from rnd.util.console import note, say
@@ -34,6 +33,7 @@ def search_config(config: Config) -> Config:
         algorithm="search",
         bonus="none",
         clock=False,
+        closeup=False,
         num_workers=config.num_workers // math.gcd(config.num_workers, _ROUNDS),
         max_steps_per_episode=min(
             10**9,
@@ -77,9 +77,9 @@ class SearchTurns:
         self._settings = route_settings(config, saved["seed"] if saved else config.seed, run.spec.signature)
         processes = min(run.placement.env_processes, config.num_workers)
         self._workers = start_probes(children, self._settings, processes, name="searcher")
-        self._search = Search(
-            config, run.spec, self._workers.call(Probe.apply, prepare, self._settings)[0][0]
-        )
+        first = self._workers.call(Probe.apply, prepare, self._settings)[0][0]
+        shapes = {name: part.shape for name, part in first.items()}  # without a close-up
+        self._search = Search(config, replace(run.spec, shapes=shapes), first)
         self._files = RouteFiles(run.folder, config, self._settings, processes)
         self.updates = _updates_while_searching(run.config)
         self._taught: Finish | None = None
@@ -103,7 +103,7 @@ class SearchTurns:
             self._follow(best)
             self._reset(f"episodes after update {update}")
             say(f"Route:       {describe_route(best.score, best.length)}, which the policy now learns")
-            self._taught, self._unpaid = best, self._unpaid + 3 * best.length + 2 * TRIALS * TRIAL_STEPS
+            self._taught, self._unpaid = best, self._unpaid + 3 * best.length
         self._stage = stage
         if self._unpaid:
             self._unpaid = max(0, self._unpaid - config.steps_per_update)
@@ -124,7 +124,7 @@ class SearchTurns:
         }
 
     def _follow(self, finish: Finish) -> None:
-        settings = replace(self._settings, clock=self._run.config.clock)
+        settings = replace(self._settings, clock=self._run.config.clock, closeup=self._run.config.closeup)
         self._files.write([finish])
         actions, seed = list(finish.route.actions()), episode_seed(settings)
         self._teach(

@@ -85,10 +85,16 @@ class LearningSettings(BaseModel):
         ge=0,
         le=300,
     )
+    closeup: Bool = key(
+        ENVIRONMENT,
+        False,
+        "On Atari, add 16 rows below the image: the screen around the player, who is found by color.",
+        EVERY,
+    )
     clock: Bool = key(
         ENVIRONMENT,
         False,
-        "On Atari, draw the frames since the reset, modulo 128, as a moving bar over the image's top row.",
+        "On Atari, draw the frames since the reset, modulo 128, as a moving bar over the image's last row.",
         EVERY,
     )
     terminal_on_life_loss: Bool = key(
@@ -117,7 +123,7 @@ class LearningSettings(BaseModel):
         REWARDS,
         None,
         "ExtRewardDiscount anneals linearly to this over the first half of the budget; none keeps it.",
-        "ppo a2c",
+        Q_LEARNERS,
         ge=0,
         le=1,
     )
@@ -289,13 +295,13 @@ class LearningSettings(BaseModel):
         None,
         "A search's run folder, a JSON file of episodes, or a Minari dataset. The policy clones them, and "
         "most episodes restart along them.",
-        "ppo",
+        "ppo dqn",
     )
     waypoints: Bool = key(
         LEARNING,
         False,
         "Atari: learn from a reward for each step along a search's route, in place of the game's rewards.",
-        "ppo",
+        "ppo dqn",
     )
     rnd_update_proportion: AutoFloat = key(
         LEARNING,
@@ -419,7 +425,7 @@ class LearningSettings(BaseModel):
         EXPLORATION,
         0.0,
         "Environment i of N raises epsilon to the power 1 + this times i / (N - 1).",
-        "r2d2",
+        Q_LEARNERS,
         ge=0,
         le=100,
     )
@@ -439,7 +445,7 @@ class LearningSettings(BaseModel):
         SEARCH,
         0,
         "Steps of the budget for a search, whose best route the policy learns as from Demonstrations.",
-        "ppo",
+        "ppo dqn",
         ge=0,
         le=10**15,
     )

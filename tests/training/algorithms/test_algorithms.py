@@ -63,7 +63,7 @@ def test_every_preset_suits_it_and_its_resolved_settings_stand_alone(algorithm, 
     algorithms.ALGORITHMS[algorithm].check(config)
     again = Request.read(None, entries_of(yaml.safe_load(yaml.safe_dump(config.as_keys())), "config.yaml"))
     assert again.finalize(again.on_preset()) == config
-    loses_its_search = preset == "montezuma-restores" and algorithm != "ppo"
+    loses_its_search = preset == "montezuma-restores" and algorithm not in ("ppo", "dqn")
     told = f"note: Algorithm {algorithm} has no use for SearchSteps\n"
     assert capsys.readouterr().out == told * loses_its_search
 

@@ -36,7 +36,11 @@ class ReplayAgent:
         config, spec, policy, bonus, executor, slots, heartbeat = context
         self._config, self._slots = config, slots
         self._agent = QAgent(policy, bonus, agent_settings(QSettings, config), executor)
-        self.state, self.intrinsic = self._agent.state, self._agent.intrinsic
+        self.state, self.intrinsic, self.cloning = (
+            self._agent.state,
+            self._agent.intrinsic,
+            self._agent.cloning,
+        )
         score_only_played_steps(self.intrinsic, context)
         self._exploration = Exploration(config.section(ExplorationSettings))
         steps_per_gradient = config.sequence_period * config.batch_size / config.samples_per_insert
@@ -77,7 +81,9 @@ class ReplayAgent:
             self._replay.request(ReplayServer.serve, *jobs, importance)
 
         ask_replay(-1)
-        errors, intrinsic = self._agent.observe(played_rollout(arrays), torch.from_numpy(arrays["taken"]))
+        errors, intrinsic = self._agent.observe(
+            played_rollout(arrays), torch.from_numpy(arrays["taken"]), schedule
+        )
         arrays["errors"][:], arrays["intrinsic"][:] = errors, intrinsic.raw
         self._await_replay()
         steps = []

@@ -11,6 +11,9 @@ from rnd.training.algorithms.replay.geometry import Geometry
 from rnd.training.networks import PolicyKind
 from rnd.training.ram import TORCH_PROCESS_BYTES, count_weights, lockstep_bytes
 from rnd.training.runs.algorithm import Algorithm
+from rnd.training.search.loop import search_bytes
+from rnd.training.starts.demonstrations import check_demonstrations
+from rnd.training.starts.teaching import check_restarts, train_with_restarts
 from rnd.training.trainer import run_rnd_trainer
 from rnd.util.config.schema import Config
 from rnd.util.errors import BadInput
@@ -39,13 +42,15 @@ def check_replay(config: Config) -> None:
         )
     if config.non_greedy_share and config.exploration == "epsilon":
         raise BadInput("NonGreedyShare adapts the weight of sigma, so it needs Exploration td or variance")
+    check_restarts(config)
 
 
 def dqn_bytes(config: Config, spec: EnvSpec, placement: Placement) -> int:
     """An estimate of the RAM, with a full replay buffer."""
     geometry = Geometry.of(config, spec, count_weights(_POLICY, config, spec)[1], stores_intrinsic=True)
     batches = 2 * layout_bytes(geometry.batch_layout(config.batch_size))
-    return lockstep_bytes(_POLICY, config, spec, placement) + geometry.bytes + batches
+    search = search_bytes(config, spec) * bool(config.search_steps)
+    return lockstep_bytes(_POLICY, config, spec, placement) + geometry.bytes + batches + search
 
 
 def r2d2_bytes(config: Config, spec: EnvSpec, placement: Placement) -> int:
@@ -61,10 +66,11 @@ def _window_samples(config: Config) -> int:
 
 _POLICY = PolicyKind(actor.build_network, actor.QActor, actor.layout, _window_samples)
 DQN = Algorithm(
-    train=partial(run_rnd_trainer, _POLICY, ReplayAgent),
+    train=partial(train_with_restarts, _POLICY, ReplayAgent),
     policy=_POLICY,
     ram_estimate=dqn_bytes,
     check=check_replay,
+    check_start=check_demonstrations,
     replays=True,
 )
 R2D2 = replace(

@@ -11,7 +11,6 @@ every:
   EntropyCoeff: 0.01
   AdvLambda: 1
   ExtRewardDiscount: 0.99
-  FinalDiscount: none
   NormalizeAdvantages: false
 montezuma: &atari
   TotalSteps: 50_000_000

@@ -29,7 +29,6 @@ montezuma-cpu: &cpu
   BonusScaleMemory: 0.99
 montezuma-fast: *cpu
 montezuma-route: *cpu
-montezuma-restores: *cpu
 pixels: *cpu
 vector: &small
   NumWorkers: 16

@@ -2,6 +2,7 @@
 every:
   ImageHeight: 42
   ImageWidth: 42
+  Closeup: false
   Clock: false
   NumWorkers: 16
   RolloutSteps: 24
