@@ -37,7 +37,7 @@ class Device:
         elif self.is_cpu:
             self.torch, self.description = torch.device(name), name
             if ours and not torch.cuda.is_initialized():
-                _multiply_with_onednn()
+                _choose_matrix_library(config)
         else:
             self.torch, self.description = torch.device(name), f"{name} ({torch.cuda.get_device_name(name)})"
             _set_up_cuda(name, config.deterministic)
@@ -72,15 +72,19 @@ class Device:
         return xla.counts() if self.is_xla else {}
 
 
-def _multiply_with_onednn() -> None:
-    """On AMD's CPUs with AVX-512, which MKL leaves unused, it is twice as fast.
+def _choose_matrix_library(config: Config) -> None:
+    """oneDNN is twice as fast as MKL on AMD's CPUs with AVX-512, but it keeps a kernel for each shape.
 
-    Only a lower precision selects it, which most CPUs lack the units for. Where it does round, it is undone.
+    So it suits only dense layers over images: the shapes of shared patches follow the data. torch selects it
+    by a lower precision, which those CPUs have no units for. Where that does round, it is undone.
     """
-    torch.set_float32_matmul_precision("medium")
-    fine = torch.full((256, 256), 1 + 2**-20)
-    if not torch.equal(fine @ torch.eye(256), fine):
-        torch.set_float32_matmul_precision("highest")
+    bonus_is_dense = config.bonus == "none" or config.bonus_options.get("convolutions") is False
+    if config.encoder in ("mlp", "foreground") and bonus_is_dense:
+        torch.set_float32_matmul_precision("medium")
+        fine = torch.full((256, 256), 1 + 2**-20)
+        if torch.equal(fine @ torch.eye(256), fine):
+            return
+    torch.set_float32_matmul_precision("highest")
 
 
 def _set_up_cuda(name: str, deterministic: bool) -> None:
