@@ -167,7 +167,7 @@ def test_each_bonus_scores_on_the_device_as_on_the_cpu_without_compiling_again(m
     ("preset", "settings"),
     [
         ("montezuma-fast", {"env_name": "Breakout"}),  # which pays soon, so that trajectories arrive
-        ("montezuma-restores", {"search_steps": 0, "demonstrations": "search"}),
+        ("montezuma-restores", {"search_steps": 0, "demonstrations": "search", "replay_start_steps": 64}),
         ("pixels", {"env_name": "Breakout"}),
         ("minigrid-hard", {"env_name": "FrozenLake-v1"}),
     ],

@@ -1,7 +1,7 @@
 # A search, and a Q-network that learns its best route, on a CPU. docs/restores.md has the reasons for these values.
 Algorithm: dqn
 SearchSteps: 2_500_000
-TotalSteps: 6_000_000
+TotalSteps: 5_500_000
 Waypoints: true
 ImageHeight: 42
 ImageWidth: 42

@@ -123,7 +123,7 @@ class LearningSettings(BaseModel):
         REWARDS,
         None,
         "ExtRewardDiscount anneals linearly to this over the first half of the budget; none keeps it.",
-        Q_LEARNERS,
+        "dqn",
         ge=0,
         le=1,
     )
