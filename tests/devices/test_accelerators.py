@@ -176,7 +176,8 @@ def test_no_preset_compiles_again_after_its_second_update(preset, settings):
     write_descent()
     small = {"num_workers": 4, "rollout_steps": 32, "batch_size": 64, "num_init_steps": 4, "num_epochs": 6}
     succeed(small | settings, preset=preset, optim_device="xla", run_device="xla", run_dir="run")
-    there = lines("run")[1:5]  # in the last, the bonus may have faded
+    learned = [line for line in lines("run") if "loss/value_ext" in line]  # DQN begins an update later
+    there = learned[1:5]  # in PPO's last, the bonus may have faded
     assert there[0]["time/xla_compiles"] == there[-1]["time/xla_compiles"]
     assert there[-1]["time/xla_fallbacks"] == 0
 
