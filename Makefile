@@ -10,7 +10,10 @@ XLA_VENV ?= .venv-xla
 TESTS_AT_ONCE ?= logical
 SIDE_BY_SIDE ?= --numprocesses $(TESTS_AT_ONCE) --maxprocesses 4 --dist worksteal
 
-.PHONY: train test test-all test-xla lint bench bench-accelerator
+.PHONY: demo train test test-all test-xla lint bench bench-accelerator
+
+demo: $(VENV)/.installed
+	$(BIN)/rnd eval examples/agents/montezuma.pt --video demo.mp4 $(ARGS)
 
 train: $(VENV)/.installed $(if $(TORCH),$(OTHER_TORCH))
 	$(BIN)/python montezuma_train.py $(ARGS)

@@ -56,6 +56,7 @@ def test_run_all_takes_a_first_look_and_the_long_run_resumes_from_drive():
     assert all(
         each in first for each in ("tensorboard-frame", "'image/png'", "data:video/mp4", "reach the end")
     )
+    assert first.index("This episode scores") < first.index("Run folder")  # the shipped agent's
     assert "The long run is 8,000 steps at" in first
     assert not folder.exists()
 
