@@ -230,7 +230,7 @@ def test_r2d2_learns_from_the_stacks_memory_and_last_actions_that_its_actors_had
     """The rate is too small to change a value, so the learner must find the actors' own again."""
     played, checked = {}, []
 
-    def note_played(agent, rollout, taken):
+    def note_played(agent, rollout, taken, schedule):
         for step, env in np.ndindex(rollout.actions.shape):
             played[tuple(rollout.frames["vector"][rollout.stack - 1 + step, env].tolist())] = taken[
                 step, env
