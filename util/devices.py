@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -37,7 +38,8 @@ class Device:
         elif self.is_cpu:
             self.torch, self.description = torch.device(name), name
             if ours and not torch.cuda.is_initialized():
-                _choose_matrix_library(config)
+                with warnings.catch_warnings(action="ignore"):  # torch 2.9 alone deprecates its setter
+                    _choose_matrix_library(config)
         else:
             self.torch, self.description = torch.device(name), f"{name} ({torch.cuda.get_device_name(name)})"
             _set_up_cuda(name, config.deterministic)

@@ -23,4 +23,5 @@ def test_a_new_run_goes_on_from_its_weights_and_its_route():
         "replay_size": 2000,
         "replay_start_steps": 200,
     }
-    assert "loss/cloning" in lines(train(inputs | small, "montezuma-restores", run_dir="run"))[-1]
+    last = lines(train(inputs | small, "montezuma-restores", run_dir="run"))[-1]
+    assert last["value/mean_ext"] > 0.3  # a new network's is near 0
