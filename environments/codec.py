@@ -9,11 +9,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rnd.environments.actions import MASK, DiscreteActions, action_writer
+from rnd.environments.atari_ids import find_rom
 from rnd.environments.batches import Unbatched, autoreset_mode, info_row, row, takes_reset_mask
 from rnd.environments.contract import Choice, EnvSettings, EnvSpec
 from rnd.environments.frames import Frame
 from rnd.environments.making import layers
 from rnd.environments.observations import ObservationReader, describe_parts, in_order
+from rnd.environments.player import CLOSEUP_ROWS
 from rnd.util.errors import BadInput
 
 _LOST_MOMENTS = (
@@ -44,7 +46,8 @@ class Codec:
             raise BadInput(f"UseActionMasks is for discrete actions, and its are {env.action_space}")
         if self.masks and isinstance(seen, spaces.Dict):
             seen = spaces.Dict([(key, part) for key, part in seen.items() if key != MASK])
-        arguments = (seen, settings.image_height, settings.image_width)
+        has_closeup = bool(settings.closeup and find_rom(settings.env_name))
+        arguments = (seen, settings.image_height + CLOSEUP_ROWS * has_closeup, settings.image_width)
         self.read = read = ObservationReader(*arguments)
         if "vector" in (shapes := trained_on.get("shapes", {})) and not self.masks:
             with suppress(BadInput):  # networks may have been built for a stack of pictures as numbers

@@ -1,6 +1,5 @@
 """Double Q-learning on windows from a replay buffer: single transitions for DQN, and sequences for R2D2."""
 
-# An expert shows where to begin. Its weight fades over this share of the budget, as it would bias the values.
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from rnd.q_targets import Returns, n_step_reach, n_step_returns, unrescale
 from rnd.rollout import Batch, Rollout
 from rnd.weights import copy_weights
 
+# An expert shows where to begin. Its weight fades over this share of the budget, as it would bias the values.
 EXPERT_WEIGHT, EXPERT_FADE = 0.01, 0.1
 
 
