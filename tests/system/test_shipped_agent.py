@@ -16,13 +16,11 @@ def test_it_is_small_and_still_plays_far():
 
 def test_it_takes_the_key_in_a_users_own_loop():
     policy = rnd.load_policy(AGENTS / "montezuma.pt")
-    env, score = policy.make_env(), 0
+    env, reward, ends = policy.make_env(), 0, ()
     observation, _ = env.reset(seed=0)
-    for _ in range(400):
-        observation, reward, *_ = env.step(policy.act(observation))
-        score += reward
-    assert observation.shape == (42 + 16, 42)
-    assert score >= 100
+    while not (reward or any(ends)):
+        observation, reward, *ends, _ = env.step(policy.act(observation))
+    assert (observation.shape, reward) == ((42 + 16, 42), 100)
 
 
 def test_a_new_run_goes_on_from_its_weights_and_its_route():
