@@ -14,9 +14,9 @@ _SETTINGS = harness.ONE_CORE | {"preset": "pixels", "env_name": "examples.crafte
 _ARMS: dict[str, harness.Settings] = {
     "rnd": {},
     "none": {"bonus": "none"},
-    "free-rnd": {"ext_coeff": 0},
-    "free-e3b": {"ext_coeff": 0, "bonus": "e3b"},
+    "free": {"ext_coeff": 0, "bonus": "examples.rare_changes:RareChanges"},
 }
+_LABELS = {"rnd": "rewards and RND", "none": "rewards alone", "free": "RareChanges alone"}
 _RUNS = {f"{arm}-{seed}": (arm, seed) for arm in _ARMS for seed in (0, 1, 2)}  # tuning used 100 and up
 _DATA = harness.RESULTS / "crafter.csv"
 
@@ -44,6 +44,9 @@ def main() -> None:
         kept.setdefault((arm,), {})[seed] = curves.thin(curve)
         print(f"{folder.name}: {scores[-1]:.1f}% after {steps[-1]:,} steps")
     curves.write(_DATA, kept, names=("arm",), column="score")
+    arms = {_LABELS[arm]: seeds for (arm,), seeds in kept.items()}
+    panel = curves.Panel("Crafter", "score of all episodes so far, in %", arms, target=10)
+    curves.draw(harness.ROOT / "docs" / "crafter.png", [panel], columns=1, inches=(5.5, 3.9))
 
 
 if __name__ == "__main__":

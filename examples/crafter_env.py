@@ -11,6 +11,9 @@ import crafter
 import gymnasium
 import numpy as np
 
+# It draws creatures from sets, whose order would follow memory addresses, and not the seed.
+crafter.objects.Object.__hash__ = lambda self: 0
+
 
 class Crafter(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 255, (64, 64, 3), np.uint8)

@@ -1,6 +1,7 @@
 """The rewards and losses of the bonuses beside RND, against hand-worked values and slow, obvious versions."""
 
 import copy
+import math
 from dataclasses import replace
 
 import pytest
@@ -9,9 +10,11 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import rnd
+from examples.rare_changes import RareChanges
 from rnd.bonus import CountBonus, E3BBonus, E3BRNDBonus, ICMBonus, NovelDBonus, SNDBonus, snd
 from rnd.bonus.intrinsic import raw_rewards, score_episode
 from rnd.execution.device_rollout import DeviceRollout
+from rnd.rollout import Steps
 from tests.rnd.builders import ACTIONS, STACK, N, T, make_agent, make_rollout, next_frames, on_cpu
 from tests.rnd.builders import SPEC as LARGE_SPEC
 
@@ -231,3 +234,18 @@ def test_snds_convolutions_begin_orthogonal_with_a_gain_of_root_2_and_no_bias():
             [2**0.5] * min(layer.weight.flatten(1).shape), rel=1e-4
         )
         assert not layer.bias.any()
+
+
+def test_the_example_pays_for_the_first_change_of_a_pixel_by_how_few_episodes_changed_it():
+    """One environment sees two pixels. The left changes in every episode, and the right in the third."""
+    pixels = [[0, 0], [1, 0], [0, 0], [1, 0], [0, 0], [1, 0], [1, 1], [0, 0]]
+    rollout = Steps(
+        frames={"image": torch.tensor(pixels, dtype=torch.uint8).view(8, 1, 1, 1, 2)},
+        ages=torch.tensor([0, 1, 0, 1, 0, 1, 2, 3]).view(8, 1),
+        hidden_states=torch.zeros(8, 1, 0),
+        actions=torch.zeros(7, 1, dtype=torch.int64),
+        rewards=torch.zeros(7, 1),
+        terminated=torch.zeros(7, 1, dtype=torch.bool),
+    )
+    rewards = raw_rewards(RareChanges(rnd.Spec({"image": (1, 1, 2)}, 2)), transitions_of(rollout))
+    assert rewards.flatten().tolist() == pytest.approx([0, 0, 0, 0, 0, math.log((1 + 3) / (1 + 1)), 0])

@@ -38,3 +38,16 @@ def test_the_pixels_preset_trains_on_crafter_and_logs_its_achievements():
     (episode,) = lines(folder, "episodes.jsonl")
     assert (len(episode["info"]), episode["terminated"]) == (22, False)
     assert "info/achievements/collect_wood" in lines(folder)[-1]
+
+
+def test_a_seed_decides_a_game_of_crafter():
+    pytest.importorskip("crafter")
+    from examples.crafter_env import Crafter
+
+    def creatures():
+        (env := Crafter()).reset(seed=0)
+        for _ in range(400):
+            env.step(0)
+        return [(type(each), *each.pos) for each in env._game._world.objects]
+
+    assert creatures() == creatures()

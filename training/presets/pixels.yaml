@@ -12,15 +12,16 @@ NormalizeImages: true
 NormalizeFeatures: true
 ClipRewards: false
 ScaleRewards: true
-ExtRewardDiscount: 0.97
-PPOAdvLambda: 0.8
+ExtRewardDiscount: 0.95
+PPOAdvLambda: 0.65
 ExtCoeff: 2
+BonusOptions: {convolutions: false}
 BonusSize: 128
 BonusOutputs: 32
 BonusLimit: 20
 BonusScaleMemory: 0.5
 CenterBonus: true
-IntRewardDiscount: 0.97
+IntRewardDiscount: 0.95
 IntCoeffFade: 0.75
 NormalizeAdvantages: true
 LearningRate: 7.0e-4
