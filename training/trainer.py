@@ -24,6 +24,7 @@ from rnd.training.networks import PolicyKind, build_policy
 from rnd.training.runs.display import Display
 from rnd.training.runs.init_from import lacks_statistics
 from rnd.training.runs.run import Run
+from rnd.util import standby
 from rnd.util.child import Child, Children
 from rnd.util.config.schema import Config
 from rnd.util.console import is_quiet, note, say, warn
@@ -87,8 +88,8 @@ def run_rnd_trainer(
     slots, model = [SharedArrays(layout) for _ in range(1 + config.policy_lag)], SharedModel.of(policy)
     del policy
     with Children(config.in_process, config.hang_seconds) as children:
-        learner = children.start(
-            "learner", Learner, kind, config, spec, placement, slots, model, run.stop, build_agent
+        learner = standby.start(
+            children, "learner", Learner, kind, config, spec, placement, slots, model, run.stop, build_agent
         )
         runner, actor_device = start_runner(run, loop := Lockstep(kind, children, slots, model, learner))
         learner.reply()

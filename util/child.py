@@ -243,6 +243,11 @@ class Children:
         )
         return self._started[-1]
 
+    def adopt(self, child: Child, arguments: tuple) -> None:
+        """One that was started elsewhere, and gets these arguments later."""
+        child._arguments = arguments
+        self._started.append(child)
+
     def dismiss(self, child: Child) -> None:
         """Stop one child ahead of the rest, at once."""
         self._started.remove(child)

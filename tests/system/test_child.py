@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from rnd.util import standby
 from rnd.util.child import Children
 from rnd.util.errors import BadInput, ChildLost
 from rnd.util.shared import SharedArrays
@@ -20,6 +22,9 @@ class Server:
 
     def total(self):
         return int(self.shared["a"].sum())
+
+    def whereabouts(self):
+        return os.getpid(), os.environ.get("SET_LATE")
 
     def work(self, tenths, beating):
         for _ in range(tenths):
@@ -90,3 +95,26 @@ def test_memory_that_only_a_child_still_uses_is_not_given_out_again():
         for each in later:
             each["a"][:] = 1
         assert child.call(Server.total) == 0
+
+
+def test_a_child_on_standby_gets_memory_and_variables_that_are_newer_than_itself(monkeypatch):
+    with standby.standing_by("server", "json", 60), Children(False, 60) as children:
+        (waiting,) = multiprocessing.active_children()
+        monkeypatch.setenv("SET_LATE", "yes")
+        shared = SharedArrays({"a": ((10**7,), "uint8")})
+        (child := standby.start(children, "server", Server, shared)).reply()
+        shared["a"][-3:] = 2
+        assert (child.call(Server.total), *child.call(Server.whereabouts)) == (6, waiting.pid, "yes")
+    assert not multiprocessing.active_children()
+
+
+def test_a_child_on_standby_ends_if_it_is_not_needed_and_is_lost_if_it_died():
+    with standby.standing_by("server", "json", 60):
+        pass
+    assert not multiprocessing.active_children()
+    with standby.standing_by("server", "json", 60), Children(False, 60) as children:
+        (waiting,) = multiprocessing.active_children()
+        waiting.kill()
+        waiting.join()
+        with pytest.raises(ChildLost, match="killed by signal 9"):
+            standby.start(children, "server", Server).reply()

@@ -23,6 +23,7 @@ from rnd.util.errors import BadInput, RunFailed, Stopped
 from rnd.util.jsonl import Line
 from rnd.util.run_folder import find_runs
 from rnd.util.signals import StopFlag
+from rnd.util.standby import standing_by
 from rnd.version import __version__
 
 _Layers = tuple[str | None, list[Entry], list[Entry]]  # the preset, the file and the flags
@@ -119,6 +120,7 @@ def _train(
 ) -> Path:
     try:
         request = read_request()
+        config = request.on_preset()
     except BadInput:
         if "TORCHELASTIC_RUN_ID" in os.environ:  # the other ranks would wait for this one
             from rnd.util.ranks import meeting
@@ -128,9 +130,13 @@ def _train(
         raise
     say(f"rnd-ppo {__version__}")
     descendants.follow_this_process()
-    from rnd.training.supervisor import train
+    # The lockstep loop has a learner. A checkpoint's settings, which only torch can read, may name another.
+    spawns_learner = config.uses("policy_lag") and not (config.in_process or config.state_dict)
+    learner = standing_by("learner", "rnd.training.algorithms.table", config.hang_seconds)
+    with learner if spawns_learner else nullcontext():
+        from rnd.training.supervisor import train
 
-    return train(request, stop, on_update)
+        return train(request, stop, on_update)
 
 
 def _evaluate(run: Path, best: bool, video: Path | None, fps: int, entries: list[Entry]) -> dict[str, Any]:
