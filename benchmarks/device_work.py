@@ -55,10 +55,15 @@ class AsOnAGpu(TorchDispatchMode):
             return self._read(tensors[0]).to(options.get("dtype") or tensors[0].dtype)
         if operation is aten.copy_.default and tensors[0].is_cpu:
             return tensors[0].copy_(self._read(tensors[1]))
+        if operation is aten.copy_.default and tensors[1].is_cpu and any(arguments[2:]):  # non_blocking
+            self.counts.update(uploads=1, uploaded_bytes=tensors[1].nbytes)
+            return operation(*arguments, **options)
         on_host = any(each.is_cpu and each.dim() for each in tensors)
         if on_host and not (operation in _TAKE_HOST_TENSORS and tensors[0].is_meta):
             raise RuntimeError(f"{operation} mixes devices")
         self.counts.update(operations=int(not operation.is_view), blocking_uploads=int(on_host))
+        if operation is aten._fused_adam_.tensor_lr:  # it works in place, and `meta` lacks it
+            return None
         return operation(*arguments, **options)
 
     def _read(self, tensor: Tensor) -> Tensor:

@@ -103,6 +103,7 @@ def build_executor(
         threads=device.threads if device.is_cpu else 1,
         fused_adam=not device.is_xla,
         upload=device.upload,
+        refill=device.refill,
         sync=sync,
         shard=device.shard,
         download=device.download,

@@ -30,7 +30,7 @@ class Device:
             torch.set_flush_denormal(True)  # Adam's moments of dead units decay into slow denormals
             torch.set_num_threads(threads)
         self.is_cpu, self.is_xla = name == "cpu", name == "xla"
-        self.threads = threads
+        self.threads, self._buffers = threads, dict[str, torch.Tensor]()
         if self.is_xla:
             with keeping_handlers():  # libtpu installs one of its own, which ends the process
                 self.torch, hardware = xla.open_device(config.shard_learner)
@@ -52,6 +52,15 @@ class Device:
             return xla.upload(tensor, self.torch)
         # torch keeps pinned memory for reuse, and hands it out again only once its copy has ended.
         return tensor.contiguous().pin_memory().to(self.torch, non_blocking=True)
+
+    def refill(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """As `upload`, but on a GPU over the last tensor of that name: a CUDA graph reads fixed addresses."""
+        if self.is_cpu or self.is_xla:
+            return self.upload(tensor)
+        buffer = self._buffers.get(name)
+        if buffer is None or (buffer.shape, buffer.dtype) != (tensor.shape, tensor.dtype):
+            buffer = self._buffers[name] = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.torch)
+        return buffer.copy_(tensor.contiguous().pin_memory() if tensor.is_cpu else tensor, non_blocking=True)
 
     def shard(self, indices: torch.Tensor) -> torch.Tensor:
         return xla.shard(indices) if self.is_xla else indices

@@ -103,8 +103,9 @@ class Dataset:
     def __init__(
         self, rollout: DeviceRollout, log_probs: Tensor, advantages: Tensor, returns: Tensor
     ) -> None:
-        self._rollout, upload = rollout, rollout.executor.upload
-        self._columns = [upload(block.flatten(0, 1)) for block in (log_probs, advantages, returns)]
+        self._rollout = rollout
+        blocks = {"log probs": log_probs, "advantages": advantages, "returns": returns}
+        self._columns = [rollout.place(name, block.flatten(0, 1)) for name, block in blocks.items()]
 
     def __getitem__(self, samples: Tensor) -> Minibatch:
         drop_padding = partial(self._rollout.host.padding.drop_at, samples)

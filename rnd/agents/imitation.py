@@ -80,9 +80,9 @@ class Imitation:
         priorities = torch.from_numpy(buffer.priorities(returns.numpy()))
         fill = min(1.0, int(priorities.count_nonzero()) / FULL_WEIGHT_STEPS)
         # XLA would compile again for a number, and for a lone 0 or 1.
-        self._own_weight = self._executor.upload(torch.tensor([self._weight * fill]))[0]
+        self._own_weight = self._executor.refill("imitation weight", torch.tensor([self._weight * fill]))[0]
         self._own = self._on_device(buffer)
-        self._returns = self._executor.upload(returns.flatten() * (priorities > 0))
+        self._returns = self._executor.refill("imitated returns", returns.flatten() * (priorities > 0))
         bounds = priorities.cumsum(0)
         draws = bounds[-1] * torch.rand(shape, generator=generator, dtype=torch.float64)
         steps = torch.searchsorted(bounds, draws, right=True) % len(bounds)  # padding, from an empty buffer
@@ -100,7 +100,7 @@ class Imitation:
             if frames[name] is not part:  # on a CPU, there is no copy
                 self._renew(frames[name], part, fresh)
         actions = torch.from_numpy(buffer.arrays["actions"]).flatten(0, 1)
-        return Examples(frames, stacks, upload(actions))
+        return Examples(frames, stacks, self._executor.refill("imitated actions", actions))
 
     def _renew(self, copy: Tensor, frames: Tensor, chunks: np.ndarray) -> None:
         """Send these chunks in groups of one size, and at least one, so that XLA compiles this at once."""

@@ -25,11 +25,11 @@ class Optimizer:
 
     def __init__(self, parameters: Sequence[Tensor], kind: str, epsilon: float, fused: bool) -> None:
         self.parameters, self._kind, self.epsilon = parameters, kind, epsilon
-        self._is_fused = fused and kind != "rmsprop"
+        self.is_fused = fused and kind != "rmsprop"
         self.state: dict[int, dict[str, Tensor]] = {}
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: Tensor | float) -> None:
         """Apply the gradients, and clear them."""
         gradients = {
             number: each.grad for number, each in enumerate(self.parameters) if each.grad is not None
@@ -51,7 +51,7 @@ class Optimizer:
             rmsprop(weights, list(gradients.values()), moments[0], [], [], steps, **options)
         else:
             first, second, largest, *_ = *moments, []
-            options |= ADAM_BETAS | {"amsgrad": self._kind == "amsgrad", "fused": self._is_fused or None}
+            options |= ADAM_BETAS | {"amsgrad": self._kind == "amsgrad", "fused": self.is_fused or None}
             adam(weights, list(gradients.values()), first, second, largest, steps, **options)
         for weight in weights:
             weight.grad = None
@@ -64,5 +64,5 @@ class Optimizer:
 
     def _zeros(self, number: int) -> dict[str, Tensor]:
         weight = self.parameters[number]
-        step = torch.zeros((), device=weight.device if self._is_fused else "cpu")
+        step = torch.zeros((), device=weight.device if self.is_fused else "cpu")
         return {"step": step} | {name: torch.zeros_like(weight) for name in MOMENTS[self._kind]}

@@ -76,13 +76,13 @@ class PPOAgent:
     def update(self, rollout: Rollout, schedule: Schedule, generator: torch.Generator) -> dict[str, float]:
         """Learn from one rollout, and return its metrics. `generator` draws the minibatches."""
         policy, settings, executor = self.policy, schedule.applied_to(self.settings), self.executor
-        on_device = DeviceRollout(rollout, executor)
+        on_device = DeviceRollout(rollout, executor, lasting=True)
         extrinsic, intrinsic = self.extrinsic.rewards(rollout), self.intrinsic.rewards(on_device)
         rollout, lag_weights = self._correct_lag(rollout, on_device)
         targets = two_stream_gae(rollout, extrinsic, intrinsic.rewards, settings, executor.peers)
         dataset = Dataset(on_device, rollout.log_probs, lag_weights * targets.advantages, targets.returns)
 
-        steps = []
+        steps, learning_rate = [], self.state.place_learning_rate(schedule.learning_rate)
         for minibatch, bonus_samples, imitated in self._draw_minibatches(rollout, generator):
             loss = executor.backward(
                 lambda part: ppo_loss(policy, dataset[part], settings),
@@ -92,7 +92,7 @@ class PPOAgent:
             )
             bonus_losses = self.intrinsic.backward(intrinsic, bonus_samples)
             imitation_losses = self.imitation.backward(policy, imitated)
-            norm = self.state.step(schedule.learning_rate, clip_apart=not settings.int_coeff)
+            norm = self.state.step(learning_rate, clip_apart=not settings.int_coeff)
             steps.append(loss.metrics | bonus_losses | imitation_losses | norm)
             executor.sync()
 

@@ -56,6 +56,7 @@ class TrainState(Generic[Network]):
         executor: Executor,
     ) -> None:
         self.policy, self._settings, self._peers = policy, settings, executor.peers
+        self._executor = executor
         self.modules = nn.ModuleDict({"policy": policy, **others}).to(executor.device)
         policy.pool_statistics(executor.peers)
         executor.peers.follow(weights_of(self.modules))  # a seed's initial weights vary with the threads
@@ -88,7 +89,13 @@ class TrainState(Generic[Network]):
         for name in self._copies:
             self.modules[name].load_state_dict(self.policy.state_dict())
 
-    def step(self, learning_rate: float, clip_apart: bool = False) -> dict[str, Tensor]:
+    def place_learning_rate(self, rate: float) -> Tensor | float:
+        """A CUDA graph would freeze a number, so fused Adam reads it from a buffer on the device."""
+        if self._executor.device.type == "cpu" or not self.optimizer.is_fused:
+            return rate
+        return self._executor.refill("learning rate", torch.tensor(rate))
+
+    def step(self, learning_rate: Tensor | float, clip_apart: bool = False) -> dict[str, Tensor]:
         """Average the gradients over the peers, clip them, apply them and clear them. Returns their norm.
 
         With `clip_apart`, each module is clipped alone, so a bonus without weight cannot slow the policy.

@@ -87,6 +87,7 @@ class IntrinsicRewards:
             kept |= {name: peers.own(values) for name, values in kept.items()}
         else:
             raw = peers.join(raw)
+        kept |= {name: rollout.place(f"kept {name}", values) for name, values in kept.items()}
         limit, padding = self._settings.bonus_limit, rollout.host.padding
         played = padding.drop(raw)
         # A mostly zero bonus has no median to go by. A NaN reaches the metrics, where the learner reports it.

@@ -11,16 +11,21 @@ class DeviceRollout:
     """The frames are sent once, and stay bytes. Sample t N + n is environment n at step t.
 
     Samples are picked by index tensors, never by slices, for each of which XLA would compile again.
+    A `lasting` one takes the buffers of the last, which is then of no more use.
     """
 
-    def __init__(self, rollout: Steps, executor: Executor) -> None:
-        self.host, self.executor, upload = rollout, executor, executor.upload
+    def __init__(self, rollout: Steps, executor: Executor, lasting: bool = False) -> None:
+        self.host, self.executor, self._lasting = rollout, executor, lasting
         self.steps, self.envs = rollout.rewards.shape
-        self.actions = upload(rollout.actions.flatten(0, 1))
-        self.starts = upload((rollout.ages == 0).flatten())
-        self.hidden_states = upload(rollout.hidden_states.flatten(0, 1))
-        self._frames = {name: upload(part) for name, part in rollout.frames.items()}
-        self._stacks = upload(stack_indices(rollout.ages, rollout.stack).flatten(0, 1))
+        self.actions = self.place("actions", rollout.actions.flatten(0, 1))
+        self.starts = self.place("starts", (rollout.ages == 0).flatten())
+        self.hidden_states = self.place("hidden states", rollout.hidden_states.flatten(0, 1))
+        self._frames = {name: self.place(name, part) for name, part in rollout.frames.items()}
+        self._stacks = self.place("stacks", stack_indices(rollout.ages, rollout.stack).flatten(0, 1))
+
+    def place(self, name: str, block: Tensor) -> Tensor:
+        """On the device, for as long as this rollout is."""
+        return self.executor.refill(name, block) if self._lasting else self.executor.upload(block)
 
     def samples(self, first_step: int = 0) -> Tensor:
         """The indices of the steps from `first_step` on, [T - first_step, N], on the host."""

@@ -37,6 +37,7 @@ class Executor:
     threads: int = 1  # microbatches at a time
     fused_adam: bool = False
     upload: Callable[[Tensor], Tensor] = lambda tensor: tensor  # takes it to the device, without waiting
+    refill: Callable[[str, Tensor], Tensor] = lambda _, tensor: tensor  # so too, into a buffer of the run
     sync: Callable[[], None] = lambda: None  # lets a lazy device run, and the caller abandon the update
     shard: Callable[[Tensor], Tensor] = lambda indices: indices  # spreads columns over several chips
     download: Callable[[Tensor], Tensor] = Tensor.cpu  # takes results to the host, from all the chips

@@ -28,6 +28,7 @@ def _agent_on(name, recurrent=False, **settings):
         1,
         not device.is_xla,
         device.upload,
+        device.refill,
         device.run_pending,
         device.shard,
         device.download,

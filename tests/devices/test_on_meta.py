@@ -109,6 +109,58 @@ def test_between_two_gradient_steps_of_ppo_the_host_does_nothing(monkeypatch, se
     assert all(each == {"operations": between[0]["operations"]} for each in between), between
 
 
+class Recording(AsOnAGpu):
+    """What a CUDA graph would freeze of each operation: its numbers, and where its tensors lie."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = []  # they keep their tensors alive, so that no address is used twice
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        results = super().__torch_dispatch__(operation, types, arguments, options)
+        self.operations.append((operation, tree_leaves((arguments, options)), tree_leaves(results)))
+        return results
+
+    def graph(self, first, end):
+        """A tensor that the step makes goes by its order, and so do the drawn indices, its arguments."""
+        own, graph = {}, []
+
+        def name(leaf, is_own):
+            if not isinstance(leaf, torch.Tensor):
+                return leaf
+            address = leaf.untyped_storage()._cdata
+            if is_own or (leaf.dtype == torch.int64 and leaf.dim() == 2 and len(leaf) == 1):
+                own.setdefault(address, len(own))
+            return own.get(address, address), leaf.shape, leaf.storage_offset()
+
+        for operation, inputs, results in self.operations[first:end]:
+            read = [name(leaf, False) for leaf in inputs]
+            makes = not (operation.is_view or operation._schema.is_mutable)
+            graph.append((operation, read, [name(leaf, makes) for leaf in results]))
+        return graph
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [EVERYTHING | {"self_imitation": 0.1}, GAME | {"demonstrations": "search", "encoder": "foreground"}],
+)
+def test_a_gradient_step_of_ppo_is_the_same_graph_on_the_same_buffers_in_every_update(monkeypatch, settings):
+    write_descent()
+    ends, step = [], TrainState.step
+
+    def marking(*arguments, **options):
+        metrics = step(*arguments, **options)
+        ends.append(len(mode.operations))
+        return metrics
+
+    monkeypatch.setattr(TrainState, "step", marking)
+    with Recording() as mode:
+        train(settings, num_epochs=3, ppo_passes=2, decay_learning_rate=True, optim_device="cuda")
+    second, third = (mode.graph(*ends[update * len(ends) // 3 :][:2]) for update in (1, 2))
+    assert len(second) > 100
+    assert second == third
+
+
 class MeasuringMemory(AsOnAGpu):
     """Follows the bytes of the tensors that are alive on the device."""
 
