@@ -71,6 +71,10 @@ class EnvSpec:
     spends_steps_on_resets: bool = False  # and cannot reset one environment but by stepping all
 
     @property
+    def has_image(self) -> bool:
+        return "image" in self.shapes
+
+    @property
     def signature(self) -> dict[str, Any]:
         """What a checkpoint's networks depend on, in builtins. A key that is missing is unknown."""
         if self.agents:  # a list, since their order is that of the slots and the actor's weights

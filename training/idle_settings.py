@@ -31,7 +31,7 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
     ]
     rules = [
         (is_atari, f"on {config.env_name}, which is no Atari game", _ATARI),
-        ("image" in spec.shapes, f"on {config.env_name}, which has no image", _IMAGE),
+        (spec.has_image, f"on {config.env_name}, which has no image", _IMAGE),
         (config.use_sticky_action or not is_atari, "without UseStickyAction", ["sticky_action_prob"]),
         (config.bonus != "none", "without a Bonus", _BONUS),
         (spec.agents, f"on {config.env_name}, which is no PettingZoo environment", ["share_policy"]),
@@ -57,9 +57,9 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
 def suggest_a_preset(request: Request, config: Config, spec: EnvSpec, learns_on: str) -> Iterator[str]:
     if request.preset != DEFAULT_PRESET or config.state_dict is not None or not config.uses("frame_stack"):
         return
-    if "image" in spec.shapes and not find_rom(config.env_name):
+    if spec.has_image and not find_rom(config.env_name):
         yield "the default settings are for Atari; try --preset pixels"
-    elif "image" in spec.shapes and learns_on == "cpu":
+    elif spec.has_image and learns_on == "cpu":
         yield "the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast"
     elif "image" not in spec.shapes and config.frame_stack > 1:
         better = "--preset continuous" if spec.continuous else "--preset vector or --preset minigrid"

@@ -106,7 +106,7 @@ class Learner:
         build_agent: Callable[[AgentContext], Agent],
     ) -> None:
         self._config, self._slots, self._model, self._rank = config, slots, model, placement.rank
-        self._device = device = Device(placement.learner, config, placement.learner_threads)
+        self._device = device = Device(placement.learner, config, placement.learner_threads, spec.has_image)
         self._devices = {"learner": device}
         if placement.actor == "xla":
             self._devices["actor"] = device if device.is_xla else Device("xla", config, device.threads)

@@ -65,7 +65,7 @@ def check_run(config: Config, source: Source | None, rank: Rank) -> tuple[EnvSpe
     spec, worker_bytes = probe_environment(config)
     placement = place(
         config,
-        "image" in spec.shapes,
+        spec.has_image,
         rank,
         algorithm.many_actors,
         algorithm.process_per_env,

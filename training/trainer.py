@@ -64,7 +64,8 @@ def start_runner(run: Run, loop: Lockstep) -> tuple[Runner, str]:
     settings, processes = config.section(EnvSettings), placement.env_processes
     pool = WorkerPool(loop.children, settings, spec, placement.envs, processes, loop.slots, run.stop)
     actor: Actor = RemoteActor(loop.learner)
-    device = Device("cpu" if placement.actor == "xla" else placement.actor, config, placement.actor_threads)
+    here = "cpu" if placement.actor == "xla" else placement.actor
+    device = Device(here, config, placement.actor_threads, spec.has_image)
     if placement.actor != "xla":
         actor = kind.actor(build_policy(kind, config, spec), loop.slots, device, config, placement.envs)
     runner = ParallelEnvironmentRunner(config, spec, pool, actor, loop.slots, loop.model, run.stop)

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,7 +23,9 @@ _OUT_OF_MEMORY = re.compile("out of memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|Attem
 class Device:
     """`name` is cpu, cuda:<n> or xla. Making one sets the process up for it, if the process is `ours`."""
 
-    def __init__(self, name: str, config: Config, threads: int, ours: bool = True) -> None:
+    def __init__(
+        self, name: str, config: Config, threads: int, sees_images: bool = False, ours: bool = True
+    ) -> None:
         self.is_ours = ours
         if ours:
             keep_freed_memory()
@@ -39,7 +42,7 @@ class Device:
             self.torch, self.description = torch.device(name), name
             if ours and not torch.cuda.is_initialized():
                 with warnings.catch_warnings(action="ignore"):  # torch 2.9 alone deprecates its setter
-                    _choose_matrix_library(config)
+                    _choose_matrix_library(sees_images)
         else:
             self.torch, self.description = torch.device(name), f"{name} ({torch.cuda.get_device_name(name)})"
             _set_up_cuda(name, config.deterministic)
@@ -83,14 +86,13 @@ class Device:
         return xla.counts() if self.is_xla else {}
 
 
-def _choose_matrix_library(config: Config) -> None:
-    """oneDNN is twice as fast as MKL on AMD's CPUs with AVX-512, but it keeps a kernel for each shape.
+def _choose_matrix_library(sees_images: bool) -> None:
+    """On AMD's CPUs with AVX-512, oneDNN multiplies the wide layers of images twice as fast as MKL.
 
-    So it suits only dense layers over images: the shapes of shared patches follow the data. torch selects it
-    by a lower precision, which those CPUs have no units for. Where that does round, it is undone.
+    Small layers are slower with it. torch selects it by a lower precision, which those CPUs have no units
+    for. Where that does round, it is undone.
     """
-    bonus_is_dense = config.bonus == "none" or config.bonus_options.get("convolutions") is False
-    if config.encoder in ("mlp", "foreground") and bonus_is_dense:
+    if sees_images and "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
         torch.set_float32_matmul_precision("medium")
         fine = torch.full((256, 256), 1 + 2**-20)
         if torch.equal(fine @ torch.eye(256), fine):

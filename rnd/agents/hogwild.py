@@ -32,7 +32,7 @@ class SharedOptimizer(Optimizer):
         """Set the local parameters to the weights as they are now."""
         unflatten(self.parameters[0], self._local)
 
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: Tensor | float) -> None:
         gradients = (torch.zeros_like(own) if own.grad is None else own.grad for own in self._local)
         self.parameters[0].grad = flatten(gradients).cpu()
         super().step(learning_rate)

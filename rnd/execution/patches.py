@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+_COUNT_BITS = 4  # significant ones in a number of distinct rows: oneDNN keeps a kernel for each shape
+
 
 class Patchwork(NamedTuple):
     """A batch of images on the CPU, cut into square cells."""
@@ -89,7 +91,7 @@ def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     """[n, k] int32 -> rows [U, k] and ids [n] int32, such that rows[ids] is the input.
 
     Unlike `torch.unique` it takes linear time, and may leave a few repeats: each row is compared only with
-    the first row that shares its slot in a hash table.
+    the first row that shares its slot in a hash table. More repeats round U up to one of few sizes.
     """
     words: np.ndarray = rows.contiguous().numpy().view(np.uint32 if rows.shape[1] % 2 else np.uint64)
     count, width = words.shape
@@ -103,6 +105,8 @@ def distinct_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
     kept = np.flatnonzero(twins == numbers)
     ids = np.empty(count, np.int32)
     ids[kept] = np.arange(len(kept))
+    unit = 1 << max(0, len(kept).bit_length() - _COUNT_BITS)
+    kept = np.resize(kept, len(kept) + -len(kept) % unit)
     return rows[kept], torch.from_numpy(ids[twins])
 
 

@@ -187,9 +187,9 @@ def test_a_gpu_with_an_old_driver_is_passed_over_aloud(monkeypatch, capsys):
         place(Config(optim_device="cuda"), sees_images=True, rank=Rank())
 
 
-@pytest.mark.parametrize("changes", [{}, {"bonus": "rnd"}, {"encoder": "auto"}])
-def test_a_cpu_multiplies_in_float32_and_never_with_onednn_beside_convolutions(changes):
-    Device("cpu", Config(**{"encoder": "mlp", "bonus": "none"} | changes), threads=1)
+@pytest.mark.parametrize("sees_images", [True, False])
+def test_a_cpu_multiplies_in_float32_and_with_onednn_only_for_images(sees_images):
+    Device("cpu", Config(), 1, sees_images)
     left, right = torch.randn(2, 300, 300, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(left @ right, (left.double() @ right.double()).float(), rtol=0, atol=2e-4)
-    assert not changes or torch.get_float32_matmul_precision() == "highest"
+    assert sees_images or torch.get_float32_matmul_precision() == "highest"

@@ -30,6 +30,12 @@ def test_distinct_rows_lose_nothing_even_where_hashes_collide(count, width, unit
     assert torch.equal(distinct[ids], rows)
 
 
+def test_distinct_rows_come_in_few_sizes():
+    rows = torch.arange(2048, dtype=torch.int32).unsqueeze(1)
+    sizes = {len(distinct_rows(rows[:count])[0]) for count in range(1024, 2049)}
+    assert sizes == set(range(1024, 2049, 128))
+
+
 def test_repeated_rows_are_kept_once():
     distinct, ids = distinct_rows(torch.tensor([[1, 2], [2, 1], [1, 2]], dtype=torch.int32).repeat(100, 1))
     assert (distinct.tolist(), ids.tolist()) == ([[1, 2], [2, 1]], [0, 1, 0] * 100)

@@ -59,7 +59,7 @@ def evaluate(path: Path, best: bool, video: Video | None, settings: Layer) -> di
         kind,
         policy,
         SharedModel.of(policy),
-        Device(device, config, 1),
+        Device(device, config, 1, spec.has_image),
         available_cores(),
         envs_per_process,
     )

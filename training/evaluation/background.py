@@ -36,7 +36,8 @@ class Evaluator:
         threads = torch.get_num_threads() if config.in_process else 1
         self._heartbeat, self._config, self._spec = heartbeat, config, spec
         policy = build_policy(kind, config, spec)
-        self._player = Player(kind, policy, model, Device("cpu", config, threads), 1, envs_per_process)
+        device = Device("cpu", config, threads, spec.has_image)
+        self._player = Player(kind, policy, model, device, 1, envs_per_process)
 
     def evaluate(self) -> dict[str, Any]:
         episodes = play(self._config, self._spec, self._player, lambda _: self._heartbeat())

@@ -48,7 +48,7 @@ def run_search(run: Run) -> None:
     """Search until the budget is spent, or until a stop request, and then save."""
     config, saved = run.config, run.take_saved_state()
     settings = route_settings(config, saved["seed"] if saved else config.seed, run.spec.signature)
-    Device("cpu", config, run.placement.learner_threads)  # sets this process up for the bonus
+    Device("cpu", config, run.placement.learner_threads, run.spec.has_image)  # sets the process up
     with Children(config.in_process, config.hang_seconds) as children:
         workers = start_probes(children, settings, run.placement.env_processes, run.stop, name="worker")
         first_frame, _ = workers.call(Probe.apply, prepare, settings)[0]

@@ -40,7 +40,9 @@ def run_hogwild(run: Run) -> None:
     """Train until the budget is spent, or until a stop request, which ends any update but the last early."""
     config, spec = run.config, run.spec
     # This process's copy of the networks follows the workers at each pause.
-    merged = build_agent(A2C_POLICY, config, spec, Device("cpu", config, threads=1), lambda: None).state
+    merged = build_agent(
+        A2C_POLICY, config, spec, Device("cpu", config, 1, spec.has_image), lambda: None
+    ).state
     shared, model = SharedParameters(config, merged), SharedModel.of(merged.policy)
     with Children(config.in_process, config.hang_seconds) as children:
         workers = _start(run, children, shared, model)

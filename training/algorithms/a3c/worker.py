@@ -57,8 +57,10 @@ class HogwildWorker(RunnerProcess):
     ) -> None:
         self._index, self._shared, self._stop_request = index, shared, stop
         threads, envs = placement.learner_threads, range(index, index + 1)
-        acts_on = Device(in_turn(placement.actor, config.run_device, index), config, threads)
-        self._device = Device(in_turn(placement.learner, config.optim_device, index), config, threads)
+        acts_on = Device(in_turn(placement.actor, config.run_device, index), config, threads, spec.has_image)
+        self._device = Device(
+            in_turn(placement.learner, config.optim_device, index), config, threads, spec.has_image
+        )
         self._devices = {"learner": self._device.description, "actor": acts_on.description}
 
         self._agent = agent = build_agent(kind, config, spec, self._device, heartbeat)

@@ -35,7 +35,7 @@ class ActorProcess(RunnerProcess):
         stop: StopFlag,
     ) -> None:
         self._shared, self._turn = slots, 0
-        self._device, network = Device(device, config, threads=1), build_policy(kind, config, spec)
+        self._device, network = Device(device, config, 1, spec.has_image), build_policy(kind, config, spec)
         self._own = SharedArrays(kind.slot_layout(config, spec, network.hidden_state_size, len(envs)))
         actor = kind.actor(network, [self._own], self._device, config, envs)
         super().__init__(heartbeat, config, spec, envs, actor, self._own, model, stop)
