@@ -13,7 +13,7 @@ class RareChanges(rnd.Bonus):
     """-log p of the rarest pixel that changes for the first time in the episode.
 
     p is the share of all episodes in which that pixel changed. Scenery changes in every one, and so is worth
-    nothing, however new it looks.
+    nothing, however new it looks. Its loop over time would be slow to compile on XLA.
     """
 
     environment_state = ("has_changed",)
@@ -23,6 +23,8 @@ class RareChanges(rnd.Bonus):
 
     def __init__(self, spec: rnd.Spec) -> None:
         super().__init__()
+        if "image" not in spec.shapes:
+            raise ValueError("RareChanges needs an environment with images")
         _, height, width = spec.shapes["image"]
         self.register_buffer("has_changed", torch.zeros(spec.num_envs, height * width, dtype=torch.bool))
         self.register_buffer("changes", torch.ones(height * width))

@@ -4,6 +4,7 @@ The trials use instances of their own, on the CPU.
 """
 
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -88,7 +89,7 @@ def _try_encoder(config: Config, spec: EnvSpec) -> None:
     scaled = [
         name for own in encoder.modules() if isinstance(own, Preprocessor) for name in own.standardizers
     ]
-    if config.normalize_images and "image" in spec.shapes and "image" not in scaled:
+    if config.normalize_images and spec.has_image and "image" not in scaled:
         note(f"NormalizeImages has no effect on Encoder {config.encoder}: no rnd.Preprocessor applies it")
 
 
@@ -141,7 +142,7 @@ def _try_bonus(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:
 
 def _try_losses(bonus: Bonus, batch: Transitions) -> None:
     losses = bonus.losses(batch)
-    if not isinstance(losses, dict):
+    if not isinstance(losses, Mapping):
         raise ExtensionError(
             f"losses must return a dict of scalars by name, and returned {type(losses).__name__}"
         )

@@ -61,6 +61,6 @@ def suggest_a_preset(request: Request, config: Config, spec: EnvSpec, learns_on:
         yield "the default settings are for Atari; try --preset pixels"
     elif spec.has_image and learns_on == "cpu":
         yield "the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast"
-    elif "image" not in spec.shapes and config.frame_stack > 1:
+    elif not spec.has_image and config.frame_stack > 1:
         better = "--preset continuous" if spec.continuous else "--preset vector or --preset minigrid"
         yield f"the default settings are for Atari; try {better}"

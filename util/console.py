@@ -54,11 +54,15 @@ def logging_to(path: Path) -> Iterator[None]:
     """Append to `path` what this process has printed so far, and what it and new children print from now."""
     os.environ[_LOG_VARIABLE] = str(path)
     try:
-        while _unlogged:
-            log(*_unlogged.popleft())
+        log_earlier_output()
         yield
     finally:
         del os.environ[_LOG_VARIABLE]
+
+
+def log_earlier_output() -> None:
+    for _ in range(len(_unlogged)):
+        log(*_unlogged.popleft())
 
 
 def log(content: bytes, descriptor: int) -> None:

@@ -57,7 +57,7 @@ class Device:
         return tensor.contiguous().pin_memory().to(self.torch, non_blocking=True)
 
     def refill(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
-        """As `upload`, but on a GPU over the last tensor of that name: a CUDA graph reads fixed addresses."""
+        """As `upload`, but on a GPU over the last tensor of that name, as a CUDA graph would need."""
         if self.is_cpu or self.is_xla:
             return self.upload(tensor)
         buffer = self._buffers.get(name)
@@ -89,8 +89,8 @@ class Device:
 def _choose_matrix_library(sees_images: bool) -> None:
     """On AMD's CPUs with AVX-512, oneDNN multiplies the wide layers of images twice as fast as MKL.
 
-    Small layers are slower with it. torch selects it by a lower precision, which those CPUs have no units
-    for. Where that does round, it is undone.
+    Small layers are slower with it. torch selects it by allowing a lower precision, which it does not use on
+    those CPUs today. Where a product does round, that is undone.
     """
     if sees_images and "AuthenticAMD" in Path("/proc/cpuinfo").read_text():
         torch.set_float32_matmul_precision("medium")

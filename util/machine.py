@@ -20,8 +20,13 @@ def resident_bytes() -> int:
 
 
 def available_bytes() -> int:
+    """With what this process and its children hold already, which a run's estimate counts."""
+    held = resident_bytes()
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            held += child.memory_info().rss
     limits = [*_cgroup_numbers("", "memory.max"), *_cgroup_numbers("memory", "memory.limit_in_bytes")]
-    return min([psutil.virtual_memory().available + resident_bytes(), *(limit for (limit,) in limits)])
+    return min([psutil.virtual_memory().available + held, *(limit for (limit,) in limits)])
 
 
 def available_cores() -> int:

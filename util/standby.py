@@ -14,6 +14,7 @@ from multiprocessing import context, reduction
 from typing import Any, Concatenate
 
 from rnd.util.child import Arguments, Child, Children, Heartbeat, Server
+from rnd.util.console import log_earlier_output
 
 _MOST_FILES = 253  # Linux passes no more in one message
 _waiting: dict[str, tuple[Child, socket.socket]] = {}
@@ -24,6 +25,7 @@ _received_files: list[int] = []
 def standing_by(name: str, module: str, hang_seconds: float) -> Iterator[None]:
     """The first `start` of this name within the block finds a child that has begun to import `module`."""
     ours, theirs = socket.socketpair()
+    ours.settimeout(hang_seconds)
     with ours:
         with theirs:
             _waiting[name] = Child(name, _await_server, (module, theirs), hang_seconds, lambda: None), ours
@@ -51,7 +53,7 @@ def start(
         work = reduction.ForkingPickler.dumps((server, arguments, options))
     finally:
         context.set_spawning_popen(None)
-    with channel, suppress(ConnectionError):  # its first reply reports its loss
+    with channel, suppress(ConnectionError, TimeoutError):  # its first reply reports its loss
         socket.send_fds(channel, [b"."], handover.files)
         channel.sendall(pickle.dumps((dict(os.environ), sys.path)) + work)
     return child
@@ -78,5 +80,6 @@ def _await_server(heartbeat: Heartbeat, module: str, channel: socket.socket) -> 
     with channel, channel.makefile("rb") as stream:
         variables, sys.path[:] = pickle.load(stream)
         os.environ.update(variables)
+        log_earlier_output()
         server, arguments, options = pickle.load(stream)
     return server(heartbeat, *arguments, **options)

@@ -55,3 +55,19 @@ def test_coverage_that_was_logged_only_since_a_resume_has_not_stalled():
     with (folder / "metrics.jsonl").open("a") as file:
         print(json.dumps({"update": 31, "agent_steps": 310, "coverage/positions": 5}), file=file)
     assert diagnose(*read_runs([folder])) == []
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "remedy"),
+    [
+        ("ppo", "a larger --batch-size, fewer --ppo-passes, more --threads, or a GPU"),
+        ("a2c", "more --threads, or a GPU"),
+    ],
+)
+def test_a_remedy_names_only_settings_that_the_algorithm_takes(algorithm, remedy):
+    folder = make_run("run", [0] * 30, Algorithm=algorithm, ExtCoeff=0)
+    times = {"time/environments_seconds": 1, "time/inference_seconds": 1, "time/waiting_seconds": 98}
+    with (folder / "metrics.jsonl").open("a") as file:
+        for update in range(31, 35):
+            print(json.dumps({"update": update, "agent_steps": 10 * update} | times), file=file)
+    assert [finding.remedy for finding in diagnose(*read_runs([folder]))] == [remedy]

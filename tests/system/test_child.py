@@ -6,12 +6,14 @@ import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from rnd.util import standby
 from rnd.util.child import Children
+from rnd.util.console import logging_to
 from rnd.util.errors import BadInput, ChildLost
 from rnd.util.shared import SharedArrays
 
@@ -106,6 +108,20 @@ def test_a_child_on_standby_gets_memory_and_variables_that_are_newer_than_itself
         shared["a"][-3:] = 2
         assert (child.call(Server.total), *child.call(Server.whereabouts)) == (6, waiting.pid, "yes")
     assert not multiprocessing.active_children()
+
+
+def test_what_a_child_printed_on_standby_reaches_the_log():
+    log = Path("log").absolute()
+    with standby.standing_by("server", "this", 60), logging_to(log), Children(False, 60) as children:
+        standby.start(children, "server", Server).reply()
+    assert "The Zen of Python" in log.read_text()
+
+
+def test_a_child_that_hangs_on_standby_is_lost_however_much_it_is_sent():
+    with standby.standing_by("server", "json", 0.5), Children(False, 0.5) as children:
+        os.kill(multiprocessing.active_children()[0].pid, signal.SIGSTOP)
+        with pytest.raises(ChildLost, match="no sign of life"):
+            standby.start(children, "server", Server, bytes(10**7)).reply()
 
 
 def test_a_child_on_standby_ends_if_it_is_not_needed_and_is_lost_if_it_died():

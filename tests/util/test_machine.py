@@ -1,6 +1,9 @@
 """The limits of cgroups, and builds of torch that do not fit the machine. All are made up."""
 
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -70,3 +73,14 @@ def test_beside_torch_tpu_the_advice_is_a_venv_of_its_own(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     with pytest.raises(BadInput, match="a venv of its own"):
         xla.check_installed()
+
+
+def test_memory_that_a_child_holds_is_available_to_the_run(monkeypatch):
+    monkeypatch.setattr(machine.psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
+    monkeypatch.setattr(machine, "resident_bytes", lambda: 0)
+    before, holds = machine.available_bytes(), "held = b'x' * 10**8; print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", holds], stdin=-1, stdout=-1) as child:
+        child.stdout.readline()
+        gained = machine.available_bytes() - before
+        child.kill()
+    assert 10**8 < gained < 2 * 10**8

@@ -5,6 +5,7 @@ docs/diagnosing.md has each threshold.
 """
 
 import math
+import re
 import textwrap
 from array import array
 from collections import Counter
@@ -65,10 +66,10 @@ def _series(run: RunRecord, name: str) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def _quarter(run: RunRecord, name: str, which: int = -1) -> float:
-    """The median in a quarter of the run, by default the last. NaN, which fails every comparison, if none."""
+def _quarter(run: RunRecord, name: str) -> float:
+    """The median in the run's last quarter. NaN, which fails every comparison, if none."""
     values = _series(run, name)
-    return float(np.median(np.array_split(values, 4)[which])) if len(values) >= 4 else math.nan
+    return float(np.median(np.array_split(values, 4)[-1])) if len(values) >= 4 else math.nan
 
 
 @lru_cache(maxsize=1)
@@ -101,8 +102,19 @@ def _has_improved(run: RunRecord) -> bool:
     return bool(gains[-1] > max(3 * error, max(gains) / 2))
 
 
+def _any_of(run: RunRecord, *remedies: str) -> str:
+    """Without those whose flag the run's algorithm would refuse."""
+    *others, last = (
+        remedy
+        for remedy in remedies
+        if all(run.config.uses(flag.replace("-", "_")) for flag in re.findall(r"--(\S+)", remedy))
+    )
+    return ", or ".join(filter(None, [", ".join(others), last]))
+
+
 def _next_bonus(run: RunRecord) -> str:
-    return {"none": "--bonus rnd", "rnd": "--bonus noveld"}.get(run.config.bonus, "another --bonus")
+    after_rnd = "--bonus none" if run.is_search else "--bonus noveld"  # a search takes no other
+    return {"none": "--bonus rnd", "rnd": after_rnd}.get(run.config.bonus, "another --bonus")
 
 
 def _no_reward(run: RunRecord) -> Iterator[Finding]:
@@ -157,7 +169,9 @@ def _useless_values(run: RunRecord) -> Iterator[Finding]:
     has_rewards = run.config.ext_coeff > 0 and _has_rewards(run)
     name = f"value/explained_variance_{'ext' if has_rewards else 'int'}"
     if (has_rewards or _quarter(run, "int_coeff") > 0) and (late := _quarter(run, name)) < _LEAST_EXPLAINED:
-        remedy = "another --learning-rate, --scale-rewards, or --recurrent if observations hide the state"
+        remedy = _any_of(
+            run, "another --learning-rate", "--scale-rewards", "--recurrent if observations hide the state"
+        )
         yield Finding(
             "The value function explains nothing", f"{name} is {late:.2g}, where 1 is perfect", remedy
         )
@@ -169,7 +183,7 @@ def _stalled_coverage(run: RunRecord) -> Iterator[Finding]:
         half := counts[len(counts) // 2]
     ):
         evidence = f"{name} went from {half:,.0f} to {counts[-1]:,.0f} in the second half of the run"
-        remedy = _next_bonus(run) + " or a higher --int-coeff" * (run.config.bonus != "none")
+        remedy = _any_of(run, _next_bonus(run), *["a higher --int-coeff"] * (run.config.bonus != "none"))
         yield Finding("Coverage has stalled", evidence, f"{remedy}, unless that is all there is")
 
 
@@ -184,8 +198,6 @@ def _waiting(run: RunRecord) -> Iterator[Finding]:
         yield Finding(
             "The learner mostly waits", evidence, "more cores and --env-processes, or a faster environment"
         )
-    elif (
-        waiting > _WAITING_SHARE * total and not has_replay
-    ):  # there, gradient steps are meant to take the time
-        remedy = "a larger --batch-size, fewer --ppo-passes, more --threads, or a GPU"
+    elif waiting > _WAITING_SHARE * total and not has_replay:  # whose gradient steps should take the time
+        remedy = _any_of(run, "a larger --batch-size", "fewer --ppo-passes", "more --threads", "a GPU")
         yield Finding("The workers mostly wait", f"learning takes {waiting / total:.0%} of the time", remedy)

@@ -125,7 +125,7 @@ def _tally(rollouts: Sequence[ParticleRollout], spec: EnvSpec) -> list[Tally]:
 def check_search(config: Config) -> None:
     if config.bonus not in ("rnd", "none"):
         raise BadInput(
-            f"a search is steered by Bonus rnd, or with Bonus none selects its states at random. It cannot "
+            f"a search is steered by Bonus rnd, or with Bonus none by its weights alone. It cannot "
             f"use {config.bonus}"
         )
     if config.clock:

@@ -25,7 +25,7 @@ _SLACK, _SPARE_STEPS = 1.5, 30  # a segment may take so many times the route's s
 # After a lost life. Trying again puts the samples where the policy fails, and playing on shows it what an
 # episode from the reset comes to: fewer lives, and the places where a new one begins.
 _RETRY_PROBABILITY, _PLAY_ON_PROBABILITY = 0.5, 0.35
-_TRAIL_EVERY_STEPS, _TRAIL_POINTS = 8, 5
+TRAIL_EVERY_STEPS, TRAIL_POINTS = 8, 5
 SUCCESS_STEPS = 50  # of the route at least, or where every step pays, a single one would be a success
 
 
@@ -106,12 +106,12 @@ class RouteStarts(Starts):
                 self.measures, self._owed = {SUCCESS: True}, None
         terminated = step.terminated or step.life_lost
         if (
-            self._steps_left % _TRAIL_EVERY_STEPS == 0
+            self._steps_left % TRAIL_EVERY_STEPS == 0
             and not terminated
             and (state := self.env.emulator_state())
         ):
             point = (Snapshot(state).as_start(step.frame).fields(), self._segment_start, self._steps_left)
-            self._trail = [*self._trail, point][-_TRAIL_POINTS:]
+            self._trail = [*self._trail, point][-TRAIL_POINTS:]
         return step._replace(terminated=terminated, truncated=step.truncated or self._steps_left <= 0)
 
     def state_dict(self) -> dict[str, Any]:

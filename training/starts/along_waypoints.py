@@ -17,7 +17,14 @@ from rnd.environments.contract import Environment, Step
 from rnd.environments.frames import Frame
 from rnd.environments.snapshot import Snapshot
 from rnd.environments.starts import Starts
-from rnd.training.starts.along_route import SUCCESS, SUCCESS_STEPS, Point, restart
+from rnd.training.starts.along_route import (
+    SUCCESS,
+    SUCCESS_STEPS,
+    TRAIL_EVERY_STEPS,
+    TRAIL_POINTS,
+    Point,
+    restart,
+)
 from rnd.training.starts.waypoints import Waypoints
 from rnd.util.seeds import derive_seed
 
@@ -27,7 +34,6 @@ PATIENCE_STEPS = 64
 _WINDOW = 24  # waypoints that may be skipped
 _LOST_STEPS, _LOST_WAYPOINTS = 50, 300  # for so long after a failure, the player may turn up so far back
 _ONE_FROM_RESET_IN = 8
-_TRAIL_EVERY_STEPS, _TRAIL_POINTS = 8, 5
 # Where the episode after a failure begins. Playing on shows what a game from the reset comes to: fewer lives.
 _AFTER_FAILURE = {"own trail": 0.35, "just before": 0.25, "play on": 0.2, "anywhere": 0.2}
 _JUST_BEFORE, _WELL_PAST = 32, 16  # waypoints, from a failure
@@ -194,9 +200,9 @@ class WaypointRestarts(WaypointRewards):
         terminated = step.terminated or step.life_lost or reached == self._last
         if terminated or has_failed or repeats:
             self.measures = self._measure(has_failed)
-        elif episode.steps % _TRAIL_EVERY_STEPS == 0:
+        elif episode.steps % TRAIL_EVERY_STEPS == 0:
             fields = Snapshot(self.env.emulator_state()).as_start(step.frame).fields()
-            episode.trail = [*episode.trail, (fields, asdict(self._place))][-_TRAIL_POINTS:]
+            episode.trail = [*episode.trail, (fields, asdict(self._place))][-TRAIL_POINTS:]
         return step._replace(terminated=terminated, truncated=has_failed or repeats)
 
     def _measure(self, has_failed: bool) -> dict[str, float]:

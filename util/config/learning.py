@@ -450,5 +450,5 @@ class LearningSettings(BaseModel):
         le=10**15,
     )
     archive_size: Int = key(
-        SEARCH, 32_768, "The most states that a search keeps to return to.", "ppo search", ge=16, le=10**7
+        SEARCH, 32_768, "The most states that a search keeps to return to.", "ppo dqn search", ge=16, le=10**7
     )

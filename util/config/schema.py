@@ -156,7 +156,7 @@ def scope_of(name: str) -> str:
 def key_of(name: str) -> str:
     """`use_tpu` -> `UseTPU`."""
     return "".join(
-        w.upper() if w in ("bf16", "ppo", "rnd", "tpu", "xla") else w.capitalize() for w in name.split("_")
+        w.upper() if w in ("bf16", "ppo", "rnd", "tpu") else w.capitalize() for w in name.split("_")
     )
 
 
