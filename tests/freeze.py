@@ -9,8 +9,8 @@ from rnd.util.checkpoints import VERSION
 from tests.runs import DATA, GAME, SEARCH, TOY, lines, newest, train, under
 from tests.training.test_bonus_wrapper import play, wanderers
 from tests.training.test_demonstrations import write_descent
+from tests.training.test_restores import SEARCHING
 
-_UPDATES = 4
 _CARTPOLE = TOY | {"env_name": "CartPole-v1", "learning_rate": 0.01}
 _PLAIN = {"bonus": "none", "frame_stack": 1}
 _RUNS = {
@@ -22,6 +22,8 @@ _RUNS = {
     "cartpole-self-imitation": dict(_CARTPOLE, self_imitation=5, center_bonus=True),
     "cartpole-noveld": dict(_CARTPOLE, bonus="noveld", bonus_options={"window": 64}),
     "cartpole-snd": dict(_CARTPOLE, bonus="snd"),
+    "cartpole-count": dict(_CARTPOLE, bonus="count", bonus_options={"window": 64}),
+    "cartpole-batch": dict(_CARTPOLE, env_backend="vector"),
     "cartpole-icm": dict(_CARTPOLE, bonus="icm"),
     "pendulum-e3b-rnd": dict(_CARTPOLE, env_name="Pendulum-v1", bonus="e3b-rnd", bonus_options={"size": 4}),
     "taxi-masks": dict(TOY | _PLAIN, env_name="Taxi-v4", use_action_masks=True),
@@ -38,16 +40,20 @@ _RUNS = {
     "montezuma-demonstrations": dict(
         GAME | _PLAIN, encoder="foreground", encoder_options={"scenes": 2}, demonstrations="search"
     ),
+    "maze-restores": dict(SEARCHING, num_epochs=8),
+    "montezuma-waypoints": under(
+        "dqn", GAME | _PLAIN, encoder="mlp", demonstrations="search", waypoints=True, closeup=True, clock=True
+    ),
 }
 
 
 def freeze(settings, frozen):
     write_descent()
-    run = train(settings, num_epochs=_UPDATES)
+    run = train(settings)
     for each in set(run.glob("checkpoints/*.pt")) - {newest(run)}:
         each.unlink()
     shutil.copytree(run, frozen, ignore=shutil.ignore_patterns(".lock", "console.log"))
-    following = lines(train(settings, num_epochs=_UPDATES + 1))[-1]
+    following = lines(train(settings, num_epochs=settings["num_epochs"] + 1))[-1]
     kept = {name: value for name, value in following.items() if not name.startswith("time/")}
     frozen.with_name(f"{frozen.name}.next.json").write_text(json.dumps(kept, indent=1) + "\n")
 
@@ -61,6 +67,7 @@ def freeze_wrapper(frozen):
 
 if __name__ == "__main__":
     if not (frozen := DATA / f"format-{VERSION}" / "bonus-wrapper.pt").exists():
+        frozen.parent.mkdir(exist_ok=True)
         freeze_wrapper(frozen)
     for name, settings in _RUNS.items():
         if not (frozen := DATA / f"format-{VERSION}" / name).exists():

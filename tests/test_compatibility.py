@@ -88,10 +88,10 @@ def test_eval_and_report_keep_their_flags_and_fields_and_open_a_run_of_format_1(
         assert Path("out", name).read_text().startswith(",".join(columns))
 
 
-@pytest.mark.parametrize("name", sorted(each.name for each in DATA.glob("format-1/*/")))
-def test_a_run_of_format_1_resumes_whole(name, capsys):
+@pytest.mark.parametrize("path", sorted(str(each.relative_to(DATA)) for each in DATA.glob("format-*/*/")))
+def test_a_frozen_run_resumes_whole(path, capsys):
     """Beside each frozen run lies what its next update logged when it was frozen."""
-    frozen = DATA / "format-1" / name
+    frozen, name = DATA / path, Path(path).name
     if (package := name.partition("-")[0]) in ("minigrid", "pettingzoo"):
         pytest.importorskip(package)
     shutil.copytree(frozen, "run")
@@ -101,23 +101,26 @@ def test_a_run_of_format_1_resumes_whole(name, capsys):
     assert updates("run") == list(range(1, last + 1))
     said, saved = capsys.readouterr().out, load(newest(frozen))["state"]
     assert "refill" not in said
-    assert ("not exact" in said.replace("may not be exact", "")) == (
-        None in saved.get("runner", {}).get("environments", ())
+    snapshots = saved.get("runner", {}).get("environments", ())
+    assert ("not exact" in said.replace("may not be exact", "")) == any(
+        snapshot is None or "why_not_restorable" in snapshot for snapshot in snapshots
     )
     for record in ("metrics.jsonl", "episodes.jsonl"):
         assert Path("run", record).read_bytes().startswith((frozen / record).read_bytes())
     before, after = lines("run")[-2:]
-    assert after.keys() >= {key for key in before if "xla" not in key}
+    if not name.endswith("restores"):  # whose search and policy take turns
+        assert after.keys() >= {key for key in before if "xla" not in key}
     expected = json.loads(frozen.with_name(f"{name}.next.json").read_text())
-    if name.endswith("search"):  # its particles now draw otherwise, so what it had is compared instead
+    if re.match("format-1/.*search", path):  # its particles now draw otherwise, so compare what it had
         expected = {key: expected[key] for key in ("update", "agent_steps", "route/score") if key in expected}
         assert after["search/states"] >= len(saved["archive"]["frames"]["sizes"]) == before["search/states"]
         assert after["bonus/raw"] == pytest.approx(before["bonus/raw"], rel=0.5)
     assert {key: after[key] for key in expected} == pytest.approx(expected, rel=2e-3, abs=1e-5)
 
 
-def test_a_saved_bonus_wrapper_of_format_1_goes_on_learning():
-    frozen = DATA / "format-1" / "bonus-wrapper.pt"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_bonus_wrapper_goes_on_learning(version):
+    frozen = DATA / f"format-{version}" / "bonus-wrapper.pt"
     expected = json.loads(frozen.with_suffix(".next.json").read_text())
     rewards = play(wanderers("rnd", count=32).load(frozen), 19, seed=1)
     assert rewards[-1].tolist() == pytest.approx(expected, rel=2e-3)

@@ -22,7 +22,7 @@ from rnd.networks.encoders import Encoder, Preprocessor
 from rnd.rollout import Steps
 from rnd.spec import ExtensionError
 from rnd.training.collect.actor import random_actions
-from rnd.training.extensions import blaming, build_bonus, build_encoder
+from rnd.training.extensions import as_bad_input, build_bonus, build_encoder
 from rnd.training.runs.algorithm import Algorithm
 from rnd.util.checkpoints import copy_to_host, non_finite
 from rnd.util.config.schema import Config
@@ -37,10 +37,10 @@ _KEEP_STATE = "Keep it in a parameter or a buffer, or return it from get_extra_s
 def check_extensions(config: Config, spec: EnvSpec, algorithm: Algorithm) -> None:
     """Raises BadInput. The default encoder and RND at their default options need no trial."""
     if config.encoder != "auto" or config.encoder_options:
-        with blaming(f"Encoder {config.encoder}"):
+        with as_bad_input(f"Encoder {config.encoder}"):
             _try_encoder(config, spec)
     if config.bonus != "none" and (config.bonus != "rnd" or config.bonus_options):
-        with blaming(f"Bonus {config.bonus}"):
+        with as_bad_input(f"Bonus {config.bonus}"):
             _try_bonus(config, spec, algorithm)
 
 

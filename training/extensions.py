@@ -37,12 +37,12 @@ ENCODERS: dict[str, type[Encoder]] = {
 
 
 def encoder_class(config: Config) -> Any:
-    with blaming(f"Encoder {config.encoder}"):
+    with as_bad_input(f"Encoder {config.encoder}"):
         return ENCODERS.get(config.encoder) or import_user_class(config.encoder, Encoder, "rnd.Encoder")
 
 
 def build_encoder(config: Config, spec: EnvSpec) -> Encoder:
-    with blaming(f"Encoder {config.encoder}"):
+    with as_bad_input(f"Encoder {config.encoder}"):
         seen = public_spec(config, spec, config.num_workers)
         encoder = _build(
             encoder_class(config), config.encoder in ENCODERS, seen, as_arguments(config.encoder_options)
@@ -58,7 +58,7 @@ def build_encoder(config: Config, spec: EnvSpec) -> Encoder:
 def build_bonus(config: Config, spec: EnvSpec, num_envs: int) -> Bonus | None:
     if config.bonus == "none":
         return None
-    with blaming(f"Bonus {config.bonus}"):
+    with as_bad_input(f"Bonus {config.bonus}"):
         return make_bonus(
             config.bonus, public_spec(config, spec, num_envs), as_arguments(config.bonus_options)
         )
@@ -85,7 +85,7 @@ def _bonus_class(bonus: object) -> Any:
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def as_bad_input(name: str) -> Iterator[None]:
     """Turn any error into one message that begins with `name`."""
     try:
         yield

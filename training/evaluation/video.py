@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
 from rnd.environments.recording import Shot
-from rnd.training.extensions import blaming
+from rnd.training.extensions import as_bad_input
 from rnd.util.video import Video, encoding
 
 _WIDTHS = (320, 640)  # a smaller screen is enlarged by a whole factor, and a larger one is shrunk
@@ -69,7 +69,7 @@ class Painter:
 def intrinsic_reward(bonus: Bonus, shot: Shot, age: int) -> float:
     """Of the step from an episode's state number `age`."""
     frames = {name: np.stack([shot["before"][name], part]) for name, part in shot["frame"].items()}
-    with blaming(f"{type(bonus).__name__}, given one step of one environment for the video"):
+    with as_bad_input(f"{type(bonus).__name__}, given one step of one environment for the video"):
         parts = {name: torch.from_numpy(pair) for name, pair in frames.items()}
         return score_episode(bonus, parts, torch.tensor([shot["action"]]), age).item()
 

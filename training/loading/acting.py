@@ -11,7 +11,7 @@ import torch
 from rnd.bonus import Bonus
 from rnd.bonus.intrinsic import score_episode
 from rnd.environments.codec import Codec
-from rnd.environments.frames import copy_frame
+from rnd.environments.frames import copy_frame, join_frames
 from rnd.environments.observations import as_array, first_array
 from rnd.networks.trunk import Trunk
 from rnd.q_targets import unrescale
@@ -127,10 +127,7 @@ class ActingPolicy:
             ]
         if not frames:
             return np.zeros(0, np.float32)
-        parts = {
-            name: torch.from_numpy(np.stack([frame[name] for frame in frames[:1] + frames]))
-            for name in frames[0]
-        }
+        parts = {name: torch.from_numpy(part) for name, part in join_frames(frames[:1] + frames).items()}
         spec = self.codec.spec
         given = np.zeros((len(frames), *spec.action_shape)) if actions is None else list(actions)
         taken = torch.from_numpy(np.array(given, spec.action_dtype))

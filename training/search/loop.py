@@ -15,6 +15,7 @@ import numpy as np
 from rnd.environments.atari_ids import find_rom
 from rnd.environments.backends.pool import split_evenly
 from rnd.environments.contract import EnvSettings, EnvSpec
+from rnd.environments.frames import join_frames
 from rnd.environments.probe import Probe, ask_probe, start_probes
 from rnd.training.collect.log import EpisodeLog
 from rnd.training.coverage import hash_rows
@@ -106,7 +107,7 @@ def play_round(
 def _log(rollouts: Sequence[ParticleRollout], spec: EnvSpec) -> EpisodeLog:
     log = EpisodeLog([], _tally(rollouts, spec) if spec.map_shape else [], {})
     if seen := [state.frame for rollout in rollouts for state in (*rollout.states, *rollout.near_death)]:
-        log = log._replace(states=hash_rows(np.stack([frame[name] for frame in seen]) for name in seen[0]))
+        log = log._replace(states=hash_rows(join_frames(seen).values()))
     return log
 
 

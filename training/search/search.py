@@ -11,7 +11,7 @@ from rnd.agents.optimizer import Optimizer
 from rnd.bonus import RNDBonus
 from rnd.bonus.intrinsic import describe_bonuses
 from rnd.environments.contract import EnvSpec
-from rnd.environments.frames import Frame
+from rnd.environments.frames import Frame, join_frames
 from rnd.training.extensions import build_bonus
 from rnd.training.search.archive import Archive
 from rnd.training.search.cells import CellEncoder, Description
@@ -86,7 +86,7 @@ class Search:
         """
         candidates = rows[_largest(weights[rows], _CANDIDATES_EACH * count)]
         if self.bonus:
-            bonuses = self.bonus(_stack([self.archive.frame(row) for row in candidates])).numpy()
+            bonuses = self.bonus(join_frames([self.archive.frame(row) for row in candidates])).numpy()
         else:
             bonuses = rng.random(len(candidates))
         return candidates[_largest(bonuses * weights[candidates], count)].tolist(), bonuses
@@ -127,12 +127,12 @@ class Search:
     def train_bonus(self, frames: Sequence[Frame], rng: np.random.Generator) -> float:
         """Returns the mean loss. Half of a minibatch is from the archive, or old places would seem new."""
         assert self.bonus is not None
-        self.bonus.update_statistics(_stack(frames))
+        self.bonus.update_statistics(join_frames(frames))
         losses = []
         for _ in range(_GRADIENT_STEPS):
             batch = [frames[index] for index in rng.integers(len(frames), size=_BATCH_SIZE // 2)]
             batch += map(self.archive.frame, rng.integers(len(self.archive), size=_BATCH_SIZE // 2))
-            (loss := self.bonus.loss(_stack(batch))).backward()
+            (loss := self.bonus.loss(join_frames(batch))).backward()
             self._optimizer.step(self.config.learning_rate)
             losses.append(loss.item())
         return sum(losses) / len(losses)
@@ -205,10 +205,6 @@ def load_bonus(bonus: RNDBonus, state: dict[str, Any]) -> None:
         raise BadInput(
             f"the checkpoint does not fit the bonus: {' '.join(str(error).split()):.400}"
         ) from error
-
-
-def _stack(frames: Sequence[Frame]) -> dict[str, np.ndarray]:
-    return {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

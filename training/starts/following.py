@@ -14,7 +14,7 @@ from rnd.environments.atari_env import AtariEnv
 from rnd.environments.codec import Codec
 from rnd.environments.contract import Choice, Environment, EnvSettings, Step
 from rnd.environments.factory import close_or_warn, make_environment
-from rnd.environments.frames import Frame, copy_frame
+from rnd.environments.frames import Frame, copy_frame, join_frames
 from rnd.environments.snapshot import NotRestorable
 from rnd.environments.starts import MakeStarts
 from rnd.training.starts.along_route import Point, mostly_along_routes, restart
@@ -58,7 +58,7 @@ def follow_route(
     rewards, waypoints = [step.reward for step in steps], None
     if with_waypoints and points and isinstance(env, AtariEnv):
         waypoints = find_waypoints(env, actions, seed)
-    return Followed(_stacked(frames), actions, list(range(len(actions))), [rewards], points, waypoints)
+    return Followed(join_frames(frames), actions, list(range(len(actions))), [rewards], points, waypoints)
 
 
 def follow_recordings(env: Any, settings: EnvSettings, recordings: Sequence[dict[str, Any]]) -> Followed:
@@ -88,7 +88,7 @@ def follow_recordings(env: Any, settings: EnvSettings, recordings: Sequence[dict
             "they are meant so, give their rewards"
         )
     _try_restarts(env, settings, whole.points)
-    return whole._replace(frames=_stacked(frames))
+    return whole._replace(frames=join_frames(frames))
 
 
 def _follow(
@@ -147,7 +147,3 @@ def _try_restarts(env: Environment, settings: EnvSettings, points: list[Point]) 
             restart(other, point.snapshot)
     finally:
         close_or_warn(other, f"EnvName {settings.env_name}")
-
-
-def _stacked(frames: list[Frame]) -> Frame:
-    return {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}

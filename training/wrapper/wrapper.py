@@ -21,7 +21,7 @@ from rnd.environments.contract import EnvSettings
 from rnd.environments.frames import copy_frame
 from rnd.rollout import Steps
 from rnd.spec import check_option
-from rnd.training.extensions import blaming, make_bonus, public_spec
+from rnd.training.extensions import as_bad_input, make_bonus, public_spec
 from rnd.training.wrapper.online_bonus import OnlineBonus, seeded
 from rnd.util.config.schema import Config
 from rnd.util.errors import as_value_error
@@ -79,7 +79,7 @@ class BonusWrapper:
             spaces: Any = SimpleNamespace(observation_space=observations, action_space=actions)
             self._codec = Codec(spaces, config.section(EnvSettings))
             with (
-                blaming(f"bonus {getattr(bonus, '__name__', bonus)!s:.80}"),
+                as_bad_input(f"bonus {getattr(bonus, '__name__', bonus)!s:.80}"),
                 seeded(derive_seed(seed, "weights")),
             ):
                 built = make_bonus(bonus, public_spec(config, self._codec.spec, envs), bonus_options or {})
