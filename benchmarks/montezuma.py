@@ -1,11 +1,9 @@
-"""`montezuma-fast` on four seeds, without the bonus, with SND, and on Venture: the table and the figure.
+"""`montezuma-fast` on four seeds, without the bonus, on Venture and for longer: the table and the figure.
 
 The runs resume, so this can be stopped and started again. Each uses one thread, so that its result does not
 depend on the number of cores. Curves are kept in results/montezuma.csv, and a call renews only its own runs.
 """
 
-import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,23 +19,17 @@ Episodes = list[dict[str, Any]]
 
 class Arm(NamedTuple):
     label: str
-    seeds: tuple[int, ...]  # tuning used 0, 1, 11, 12, 21 and 22
+    seeds: tuple[int, ...]  # tuning used 0, 1, 11, 12, 21, 22 and those from 100 on
     changes: harness.Settings
-    stop_at: float = math.inf  # steps; the schedules still follow the whole budget
 
 
 _ARMS = {
-    "rnd": Arm("RND", (23, 24, 25, 26), {}),
-    "none": Arm("no bonus", (23, 24), {"bonus": "none", "total_steps": 1_000_000}),
-    "snd": Arm("SND", (25, 26), {"bonus": "snd", "bonus_options": "{convolutions: false}"}, 1_500_000),
-    "venture": Arm("Venture", (23,), {"env_name": "Venture"}),
+    "fast": Arm("montezuma-fast", (23, 24, 25, 26), {}),
+    "none": Arm("no bonus", (23, 24), {"bonus": "none"}),
+    "venture": Arm("Venture", (23,), {"env_name": "Venture", "total_steps": 2_000_000}),
+    "long": Arm("20M steps", (23,), {"total_steps": 20_000_000}),
 }
 _RUNS = {f"{arm}-{seed}": (arm, seed) for arm in _ARMS for seed in _ARMS[arm].seeds}
-
-
-def _is_long_enough(folder: Path) -> bool:
-    stop_at = _ARMS[_RUNS[folder.name][0]].stop_at
-    return stop_at < math.inf and any(line["agent_steps"] >= stop_at for line in harness.read(folder))
 
 
 def _measures(episodes: Episodes) -> dict[str, Curve]:
@@ -69,9 +61,7 @@ def _table_row(arm: Arm, seed: int, episodes: Episodes) -> str:
 def _draw(kept: curves.Arms) -> None:
     panels = []
     for measure, title in (("score", "score"), ("share", "share with the key")):
-        arms = {
-            _ARMS[arm].label: kept[arm, measure] for arm in ("rnd", "none", "snd") if (arm, measure) in kept
-        }
+        arms = {_ARMS[arm].label: kept[arm, measure] for arm in ("fast", "none") if (arm, measure) in kept}
         panels.append(curves.Panel(title, f"over the last {_WINDOW} episodes", arms))
     curves.draw(harness.ROOT / "docs" / "montezuma.png", panels, columns=2, inches=(5, 3.9))
 
@@ -85,14 +75,12 @@ def main() -> None:
     if not options.so_far:
         harness.sweep(
             {folder: _SETTINGS | _ARMS[arm].changes | {"seed": seed} for folder, (arm, seed) in runs.items()},
-            until=_is_long_enough,
         )
     kept = curves.read(_DATA)
     print("| Arm | Seed | Steps | First key | 90% with the key | Lowest since | Rooms | Final score |")
     print("|---" * 8 + "|")
     for folder, (arm, seed) in runs.items():
         episodes = harness.read(folder, "episodes.jsonl")
-        episodes = [episode for episode in episodes if episode["agent_steps"] <= _ARMS[arm].stop_at]
         if len(episodes) < _WINDOW:
             parser.error(f"{folder} holds fewer than {_WINDOW} episodes")
         print(_table_row(_ARMS[arm], seed, episodes))

@@ -40,6 +40,9 @@ _RUNS = {
     "montezuma-demonstrations": dict(
         GAME | _PLAIN, encoder="foreground", encoder_options={"scenes": 2}, demonstrations="search"
     ),
+    "montezuma-foreground": dict(
+        GAME | _PLAIN, encoder="mlp", bonus="foreground", bonus_options={"scenes": 2}
+    ),
     "maze-restores": dict(SEARCHING, num_epochs=8),
     "montezuma-waypoints": under(
         "dqn", GAME | _PLAIN, encoder="mlp", demonstrations="search", waypoints=True, closeup=True, clock=True

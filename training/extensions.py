@@ -8,7 +8,17 @@ from typing import Any
 import torch
 
 from rnd.arguments import as_arguments
-from rnd.bonus import Bonus, CountBonus, E3BBonus, E3BRNDBonus, ICMBonus, NovelDBonus, RNDBonus, SNDBonus
+from rnd.bonus import (
+    Bonus,
+    CountBonus,
+    E3BBonus,
+    E3BRNDBonus,
+    ForegroundBonus,
+    ICMBonus,
+    NovelDBonus,
+    RNDBonus,
+    SNDBonus,
+)
 from rnd.environments.contract import EnvSpec
 from rnd.environments.user_modules import describe_error, import_user_class
 from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
@@ -26,6 +36,7 @@ BONUSES: dict[str, type[Bonus]] = {
     "e3b-rnd": E3BRNDBonus,
     "icm": ICMBonus,
     "count": CountBonus,
+    "foreground": ForegroundBonus,
 }
 ENCODERS: dict[str, type[Encoder]] = {
     "auto": NatureEncoder,

@@ -5,6 +5,7 @@ from rnd.bonus.count import CountBonus
 from rnd.bonus.distillation import RNDBonus
 from rnd.bonus.e3b import E3BBonus
 from rnd.bonus.e3b_rnd import E3BRNDBonus
+from rnd.bonus.foreground import ForegroundBonus
 from rnd.bonus.icm import ICMBonus
 from rnd.bonus.noveld import NovelDBonus
 from rnd.bonus.snd import SNDBonus
@@ -14,6 +15,7 @@ __all__ = [
     "CountBonus",
     "E3BBonus",
     "E3BRNDBonus",
+    "ForegroundBonus",
     "ICMBonus",
     "NovelDBonus",
     "RNDBonus",

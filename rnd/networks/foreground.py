@@ -16,6 +16,9 @@ from rnd.networks.encoders import Encoder, Preprocessor, Stacks
 from rnd.spec import ExtensionError, Spec, check_option
 
 SCENE_TOLERANCE = 0.07  # the fraction of pixels that may differ within a scene
+TILES = 21  # a side, of the grid in which the search and the bonus count features
+SHADE_BOUNDS = (-20, -2, 2, 20)  # gray levels from the background, between a tile's five shades
+UNCHANGED = 2  # the middle shade, which is no feature
 _CANDIDATES = 64  # of a rollout's frames, about so many may begin a scene
 _CONTRAST, _LIMIT = 10.0, 2.5  # gray levels to one unit, and the most units
 _QUIET_ENERGY, _PRIOR_FRAMES = 0.25, 10.0  # a pixel with a higher mean square is damped down to it

@@ -144,6 +144,7 @@ def test_a_researchers_classes_train_and_resume_on_the_device_without_compiling_
     "settings",
     [
         {"bonus": "snd"},
+        {"bonus": "foreground"},
         {"bonus": "noveld"},  # with count inside it
         {"bonus": "count", "env_name": "CartPole-v1"},
         {"bonus": "e3b-rnd", "env_name": "CartPole-v1"},  # with e3b inside it

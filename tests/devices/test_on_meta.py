@@ -210,4 +210,4 @@ def test_the_wrapper_mixes_no_devices(monkeypatch, bonus):
         env = rnd.BonusWrapper(SyncVectorEnv([Everything] * 2), bonus, bonus_size=8, device="meta")
         env.reset(seed=0)
         env.step(env.action_space.sample())
-    assert bool(env.losses) == (bonus != "count")
+    assert bool(env.losses) == (bonus not in ("count", "foreground"))

@@ -1,5 +1,7 @@
 """The bonuses beside RND, through whole runs."""
 
+import re
+
 import pytest
 
 import rnd
@@ -54,3 +56,22 @@ def test_it_trains_under_a3c_and_scores_a_video_and_a_loaded_policys_episode(bon
 def test_a_bad_option_is_refused(bonus, options, message):
     with pytest.raises(BadInput, match=message):
         train(TOY, bonus=bonus, bonus_options=options)
+
+
+def test_montezuma_fast_resumes_exactly_in_mid_episode_and_starts_without_a_remark(capsys):
+    settings = GAME | {"decay_learning_rate": False}
+    train(settings, "montezuma-fast", num_epochs=2)
+    assert not re.search("note|warning", "".join(capsys.readouterr()))
+    assert_same_run(train(settings, "montezuma-fast"), train(settings, "montezuma-fast", run_dir="whole"))
+    assert 0 < lines("run")[-1]["bonus/raw"] < lines("run")[0]["bonus/raw"]
+
+
+def test_a_bonus_that_sees_the_clock_gets_a_note(capsys):
+    train(GAME, bonus="foreground", clock=True, num_epochs=1)
+    assert "--no-clock" in "".join(capsys.readouterr())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["a2c", "a3c", "dqn", "r2d2"])
+def test_montezuma_fast_trains_under_the_other_algorithms(algorithm):
+    assert lines(train(under(algorithm, GAME), "montezuma-fast"))[-1]["bonus/raw"] > 0

@@ -51,6 +51,15 @@ def test_a_runs_count_is_that_of_the_frames_it_acted_on_through_a_resume(monkeyp
     assert last["coverage/positions"] == np.count_nonzero(np.load("run/map.npz")["visits"])
 
 
+def test_a_rooms_picture_leaves_out_the_closeup():
+    plain, beside = (
+        np.load(train(GAME, num_epochs=1, closeup=closeup, run_dir=str(closeup)) / "map.npz")["pictures"][1]
+        for closeup in (False, True)
+    )
+    assert plain.any()
+    assert np.mean(plain == beside) > 0.9
+
+
 def heat_map(folder):
     return HeatMap.of(load(newest(folder))["coverage"]["heat_map"])
 

@@ -115,8 +115,8 @@ class ParallelEnvironmentRunner:
         waiting, visits = collection.waiting_seconds, []
         seconds = {"environments": waiting, "inference": time.perf_counter() - began - waiting}
         if shape := self._spec.map_shape:
-            frames, ended = arrays["image"][-length:], arrays["ages"][1:] == 0
-            visits = tally_positions(shape, arrays["positions"], frames, ended, envs)
+            screens = arrays["image"][-length:, :, :, : self._config.image_height]  # without a Closeup
+            visits = tally_positions(shape, arrays["positions"], screens, arrays["ages"][1:] == 0, envs)
         states = [_hash_states(view, spec, length) for view, spec, _ in self._views[slot]]
         return slot, EpisodeLog(episodes, visits, seconds, np.concatenate(states))
 

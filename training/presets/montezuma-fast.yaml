@@ -1,8 +1,17 @@
-# Montezuma's Revenge on a CPU. The game is the paper's; docs/algorithm.md has the reasons for these values.
+# Montezuma's Revenge on a CPU, without restores. docs/algorithm.md has the reasons for these values.
 ImageHeight: 42
 ImageWidth: 42
 FrameStack: 2
-Encoder: mlp
+Closeup: true
+Clock: true
+Encoder: foreground
+EncoderOptions: {scenes: 64, by_scene: true, shared_rows: 16}
+HiddenSize: 128
+NormalizeFeatures: true
+Bonus: foreground
+BonusOptions: {ignored_rows: 16}
+BonusScaleMemory: 0.9
+CenterBonus: true
 NumWorkers: 32
 RolloutSteps: 64
 BatchSize: 256
@@ -14,16 +23,5 @@ PPOClipRange: 0.2
 PPOEntropyCoeff: 0.002
 ExtCoeff: 4
 ExtRewardDiscount: 0.995
-IntCoeffFade: 0.9
 SelfImitation: 0.2
-HiddenSize: 128
-NormalizeImages: true
-NormalizeFeatures: true
-BonusOptions: {convolutions: false}
-BonusSize: 128
-BonusOutputs: 16
-BonusLimit: 20
-BonusScaleMemory: 0.9
-CenterBonus: true
-RNDUpdateProportion: 0.375
-TotalSteps: 2_000_000
+TotalSteps: 4_000_000

@@ -19,13 +19,11 @@ import numpy as np
 import torch
 
 from rnd.environments.frames import Frame
-from rnd.networks.foreground import SCENE_TOLERANCE
+from rnd.networks.foreground import SCENE_TOLERANCE, SHADE_BOUNDS, TILES, UNCHANGED
 
 BUCKETS = 1 << 22  # features are hashed into so many, which bounds the memory of their counts
 MOST_SCENES = 256
-_SIDE, _TILES, _CELL_SIDE, _CELL_LEVELS = 42, 21, 14, 16
-_CONTRASTS = np.array([-20, -2, 2, 20])  # gray levels, between a tile's five values
-_UNCHANGED = 2  # the middle one of those, which is no feature
+_SIDE, _CELL_SIDE, _CELL_LEVELS = 42, 14, 16
 _BINS_PER_DEVIATION, _BINS_OF_A_CONSTANT = 2, 16
 _STRIDES = (40_503, 2_654_435_761)  # odd, so that a vector's features spread over the buckets
 
@@ -55,15 +53,15 @@ class CellEncoder:
             self._bin_widths = np.where(is_whole, 1, widths)
 
     def encode(self, frame: Frame, positive_return: float) -> Description:
-        scene, cell, features = 0, [], [np.array([_UNCHANGED])]  # every observation has that one
+        scene, cell, features = 0, [], [np.array([UNCHANGED])]  # every observation has that one
         if "image" in frame:
             image = frame["image"]
             image = _shrink(image[0] if len(image) == 1 else image.mean(0).astype(np.uint8), _SIDE)
             index = self._find_scene(image)
             scene = self._names[index]
-            values = np.digitize(_shrink(image - self._scenes[index].astype(np.float32), _TILES), _CONTRASTS)
-            tiles = np.flatnonzero(values != _UNCHANGED)
-            features.append(tiles * (len(_CONTRASTS) + 1) + values.flat[tiles])
+            values = np.digitize(_shrink(image - self._scenes[index].astype(np.float32), TILES), SHADE_BOUNDS)
+            tiles = np.flatnonzero(values != UNCHANGED)
+            features.append(tiles * (len(SHADE_BOUNDS) + 1) + values.flat[tiles])
             cell.append(_shrink(image, _CELL_SIDE) // (256 // _CELL_LEVELS))
         if "vector" in frame:
             bins = (np.rint(frame["vector"] / self._bin_widths) % BUCKETS).astype(np.int64)

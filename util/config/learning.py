@@ -23,6 +23,7 @@ LEARNING_GROUPS = ("environment", "rewards", "learning", "replay", "exploration"
 ENVIRONMENT, REWARDS, LEARNING, REPLAY, EXPLORATION, SEARCH = LEARNING_GROUPS
 LEARNERS, EVERY = "ppo a2c a3c dqn r2d2", ""  # the search is no learner: it has no policy
 ACTOR_CRITICS, LOCKSTEP, Q_LEARNERS = "ppo a2c a3c", "ppo a2c dqn r2d2", "dqn r2d2"
+_BONUSES = ("rnd", "snd", "noveld", "e3b", "e3b-rnd", "icm", "count", "foreground", "none")
 
 
 def key(group: str, default: Any, meaning: str, only: str = LEARNERS, **limits: Any) -> Any:
@@ -101,10 +102,10 @@ class LearningSettings(BaseModel):
         ENVIRONMENT, False, "Atari: a lost life is terminal for learning. Logged episodes stay whole games."
     )
 
-    bonus: Annotated[str, class_name("rnd", "snd", "noveld", "e3b", "e3b-rnd", "icm", "count", "none")] = key(
+    bonus: Annotated[str, class_name(*_BONUSES)] = key(
         REWARDS,
         "rnd",
-        "Intrinsic reward: rnd, snd, noveld, e3b, e3b-rnd, icm, count, none, or a rnd.Bonus as module:Class.",
+        f"Intrinsic reward: {', '.join(_BONUSES)}, or a rnd.Bonus as module:Class.",
         EVERY,
     )
     bonus_options: Options = key(REWARDS, {}, "Keyword arguments of the bonus, such as '{size: 9}'.", EVERY)

@@ -23,7 +23,7 @@ montezuma-cpu: &cpu
   NumWorkers: 4
   LearningRate: 3e-4
   RNDUpdateProportion: 0.25
-montezuma-fast: *cpu
+montezuma-fast: {<<: *cpu, Encoder: mlp}
 montezuma-route: {<<: *cpu, Encoder: mlp}
 montezuma-restores: {<<: *cpu, Encoder: mlp}
 pixels: *cpu
