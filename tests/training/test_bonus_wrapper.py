@@ -14,6 +14,8 @@ from rnd.training.extensions import BONUSES
 from rnd.training.wrapper import online_bonus
 from tests.toys import Counter, Everything, Wanderer
 
+ANY_OBSERVATION = [name for name in BONUSES if name != "foreground"]  # which needs a screen that stands still
+
 
 class Recorder(rnd.Bonus):
     """It pays 1, and notes the steps of the first environment, and all those that it trains on."""
@@ -117,7 +119,7 @@ def test_stable_baselines_learns_from_the_sum(algorithm, task, options):
     assert env.losses.keys() == {"inverse", "forward"}
 
 
-@pytest.mark.parametrize("bonus", BONUSES)
+@pytest.mark.parametrize("bonus", ANY_OBSERVATION)
 def test_every_bonus_trains_on_a_dictionary_with_images(bonus):
     env = rnd.BonusWrapper(SyncVectorEnv([Everything] * 2), bonus, int_coeff=0.1, bonus_size=8)
     assert play(env, 5).mean() == pytest.approx(0.1, rel=0.9)
@@ -138,7 +140,7 @@ def test_loading_leaves_the_episodes_in_progress_alone():
     assert env.bonus.lengths.tolist() == [2, 2]
 
 
-@pytest.mark.parametrize("bonus", BONUSES)
+@pytest.mark.parametrize("bonus", ANY_OBSERVATION)
 def test_a_loaded_wrapper_goes_on_exactly_and_leaves_the_callers_random_numbers_alone(bonus):
     before, env = torch.get_rng_state(), wanderers(bonus)
     with torch.inference_mode():
@@ -146,6 +148,31 @@ def test_a_loaded_wrapper_goes_on_exactly_and_leaves_the_callers_random_numbers_
     env.save("bonus.pt")
     assert np.array_equal(play(wanderers(bonus).load("bonus.pt"), 12, seed=1), play(env, 12, seed=1))
     assert torch.equal(torch.get_rng_state(), before)
+
+
+class Dot(gymnasium.Env):
+    """Each step moves a sprite one tile to the right."""
+
+    observation_space = gymnasium.spaces.Box(0, 255, (42, 42), np.uint8)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.screen = np.zeros((42, 42), np.uint8)
+        self.screen[:2, :2] = 255
+        return self.screen, {}
+
+    def step(self, action):
+        self.screen = np.roll(self.screen, 2, axis=1)
+        return self.screen, 0.0, False, False, {}
+
+
+def test_foreground_keeps_its_counts_in_a_file_and_adds_none_while_frozen():
+    play(env := rnd.BonusWrapper(SyncVectorEnv([Dot]), "foreground"), 3)
+    env.save("bonus.pt")
+    frozen = rnd.BonusWrapper(SyncVectorEnv([Dot]), "foreground", frozen=True).load("bonus.pt")
+    rewards = play(frozen, 4)[:, 0]
+    assert rewards / rewards[-1] == pytest.approx([0, 0.5, 0.5, 1])  # the first is the background
+    assert np.array_equal(play(frozen, 4)[:, 0], rewards)
 
 
 @pytest.mark.parametrize("bonus", ["noveld", LifelongCounts])
