@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnd.bonus.base import Bonus, Transitions
-from rnd.networks.foreground import SHADE_BOUNDS, TILES, UNCHANGED, Scenes
-from rnd.spec import ExtensionError, Spec, check_option
+from rnd.networks.foreground import SHADE_BOUNDS, TILES, UNCHANGED, Scenes, scene_rows
+from rnd.spec import Spec
 
 
 class ForegroundBonus(Bonus):
@@ -31,14 +31,10 @@ class ForegroundBonus(Bonus):
 
     def __init__(self, spec: Spec, scenes: int = 64, ignored_rows: int = 0) -> None:
         super().__init__()
-        if "image" not in spec.shapes:
-            raise ExtensionError("it needs an image, and this environment's observations have none")
-        _, height, width = spec.shapes["image"]
-        check_option("scenes", scenes, 1, 1024)
-        check_option("ignored_rows", ignored_rows, 0, height - 1)
-        self.scenes = Scenes(spec, scenes, height - ignored_rows, damps=False)
-        self._tile = [math.ceil(side / TILES) for side in (self.scenes.rows, width)]
-        tiles = math.ceil(self.scenes.rows / self._tile[0]) * math.ceil(width / self._tile[1])
+        rows, width = scene_rows(spec, scenes, "ignored_rows", ignored_rows), spec.shapes["image"][2]
+        self.scenes = Scenes(spec, scenes, rows, damps=False)
+        self._tile = [math.ceil(side / TILES) for side in (rows, width)]
+        tiles = math.ceil(rows / self._tile[0]) * math.ceil(width / self._tile[1])
         self.shown = torch.zeros(spec.num_envs, scenes, tiles, dtype=torch.uint8)  # a bit for each shade
         self.counts = torch.zeros(scenes, tiles, len(SHADE_BOUNDS) + 1, dtype=torch.int64)
 

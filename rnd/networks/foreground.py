@@ -80,6 +80,16 @@ class Scenes(Preprocessor):
             self.gains.copy_((self.energy / self.seen / _QUIET_ENERGY).clamp(min=1).rsqrt())
 
 
+def scene_rows(spec: Spec, scenes: int, option: str, bottom_rows: int) -> int:
+    """How many of an image's rows belong to its scene. It checks `scenes`, and `bottom_rows` as `option`."""
+    if "image" not in spec.shapes:
+        raise ExtensionError("it needs an image, and this environment's observations have none")
+    height = spec.shapes["image"][1]
+    check_option("scenes", scenes, 1, 1024)
+    check_option(option, bottom_rows, 0, height - 1)
+    return height - bottom_rows
+
+
 class ForegroundEncoder(Encoder):
     """Each image less the background of its scene, a one-hot code of the newest scene, and any vector.
 
@@ -95,12 +105,9 @@ class ForegroundEncoder(Encoder):
 
     def __init__(self, spec: Spec, scenes: int = 32, by_scene: bool = False, shared_rows: int = 0) -> None:
         super().__init__()
-        if "image" not in spec.shapes:
-            raise ExtensionError("it needs an image, and this environment's observations have none")
-        channels, height, width = spec.shapes["image"]
-        check_option("scenes", scenes, 1, 1024)
-        check_option("shared_rows", shared_rows, 0, height - 1)
-        self.scenes = Scenes(spec, scenes, height - shared_rows, damps=by_scene)
+        rows = scene_rows(spec, scenes, "shared_rows", shared_rows)
+        channels, _, width = spec.shapes["image"]
+        self.scenes = Scenes(spec, scenes, rows, damps=by_scene)
         self._frames = 1 if shared_rows else spec.frame_stack
         pixels, random = self.scenes.backgrounds.shape[1], np.random.RandomState(0)  # whose stream is frozen
         if by_scene:
