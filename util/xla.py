@@ -68,6 +68,8 @@ def open_device(sharded: bool) -> tuple[torch.device, str]:
             f"there is no TPU: XLA found only {hardware}. Set PJRT_DEVICE=CPU to use that. {_ON_CPU}"
         )
     functional.batch_norm = _batch_norm
+    # A graph returns every tensor that is alive, and autograd's thread lets go of gradients when it gets to.
+    torch.autograd.set_multithreading_enabled(False)
     return device, f"{chips} x {hardware}" if chips > 1 else hardware
 
 

@@ -131,3 +131,21 @@ def frozen_batch_norm(name):
     outputs = layer.to(device)(images)
     gradients = torch.autograd.grad(outputs.square().mean(), [images, *layer.parameters()])
     return torch.cat([part.flatten() for part in (outputs, *gradients)]).tolist()
+
+
+def compiles_on_one_core():
+    """XLA's count of programs after each step. On one core, a thread that wakes another often has to wait."""
+    from torch_xla.debug import metrics
+
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    device = Device("xla", Config(), threads=1)
+    weights = torch.ones(3, device=device.torch, requires_grad=True)
+    compiles = []
+    for _ in range(500):
+        (weights.grad,) = torch.autograd.grad(weights.square().sum(), [weights])
+        device.run_pending()
+        weights.detach().sub_(weights.grad.mul_(0.01))
+        weights.grad = None
+        device.run_pending()
+        compiles.append(metrics.metric_data("CompileTime")[0])
+    return compiles

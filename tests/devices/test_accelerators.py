@@ -184,6 +184,12 @@ def test_no_preset_compiles_again_after_its_second_update(preset, settings):
 
 
 @needs_xla
+def test_the_timing_of_threads_does_not_compile_a_gradient_step_again():
+    compiles = probes.apart(probes.compiles_on_one_core)
+    assert compiles[1] == compiles[-1] <= 3  # the gradient, the step, and the first weights
+
+
+@needs_xla
 def test_batch_norm_in_eval_mode_has_the_cpus_gradients():
     assert probes.apart(probes.frozen_batch_norm, "xla") == pytest.approx(
         probes.frozen_batch_norm("cpu"), abs=1e-5
