@@ -20,7 +20,7 @@ from rnd.training.runs.source import Source
 from rnd.training.runs.status import recording
 from rnd.training.settings import Request, stored_config
 from rnd.util.config.schema import Config, key_of
-from rnd.util.console import format_bytes, keep_quiet, note, say, warn
+from rnd.util.console import format_bytes, format_count, keep_quiet, note, say, warn
 from rnd.util.errors import BadInput, ChildLost, RunFailed, Stopped
 from rnd.util.jsonl import Line
 from rnd.util.machine import available_bytes
@@ -147,11 +147,12 @@ def _attempt(run: Run) -> None:
     progress = run.progress
     if progress.update >= run.last_update:
         algorithm_of(run.config).restore_files(run)
-        say(f"This run has finished its {progress.update:,} updates. Raise NumEpochs or TotalSteps to go on.")
+        updates = format_count(progress.update, "update")
+        say(f"This run has finished its {updates}. Raise NumEpochs or TotalSteps to go on.")
         return
     steps = run.steps_after(run.last_update)
     frames = steps * run.spec.frames_per_step
-    say(f"Budget:      {run.last_update:,} updates, {steps:,} steps, {frames:,} frames")
+    say(f"Budget:      {format_count(run.last_update, 'update')}, {steps:,} steps, {frames:,} frames")
     if run.saved_update is not None:
         say(f"Resuming after update {progress.update:,} ({progress.agent_steps:,} steps)")
     algorithm_of(run.config).train(run)
@@ -159,7 +160,7 @@ def _attempt(run: Run) -> None:
         how = "The same command" if run.config.state_dict is None else f"StateDict {run.folder}"
         say(f"Saved after update {progress.update:,}. {how} resumes the run.")
         raise Stopped
-    say(f"Finished {progress.update:,} updates: {run.status}. The run is in {run.folder}")
+    say(f"Finished {format_count(progress.update, 'update')}: {run.status}. The run is in {run.folder}")
 
 
 def estimate_ram(config: Config, spec: EnvSpec, placement: Placement, worker_bytes: int) -> int:

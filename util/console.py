@@ -126,5 +126,9 @@ def format_table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
+def format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def format_bytes(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"

@@ -23,7 +23,7 @@ from rnd.training.search.evaluation import replay_best_route, route_rows
 from rnd.training.settings import stored_config
 from rnd.util.config.layers import Layer
 from rnd.util.config.schema import EVALUATION, Config, names_in
-from rnd.util.console import warn
+from rnd.util.console import format_count, warn
 from rnd.util.devices import Device
 from rnd.util.machine import available_cores
 from rnd.util.placement import find_device, warn_of_unusable_gpu
@@ -90,7 +90,7 @@ def describe(result: dict[str, Any]) -> str:
 
 def _episode_rows(result: dict[str, Any]) -> dict[str, str]:
     count, actions = len(result["scores"]), "greedy" if result["greedy"] else "sampled"
-    mean = f"{result['mean']:,.6g} over {count:,} episode{'s' * (count > 1)}"
+    mean = f"{result['mean']:,.6g} over {format_count(count, 'episode')}"
     if "success_interval" in result:
         mean += ", 95% interval {:.3g} to {:.3g} as a success rate".format(*result["success_interval"])
     elif result["interval"]:

@@ -15,6 +15,7 @@ from rnd.training.report.metric import Metric
 from rnd.training.report.statistics import POINTS, band
 from rnd.training.report.style import Drawing, add_legend, as_text, count_in_steps, draw_band, pens
 from rnd.training.starts.along_waypoints import TENTH
+from rnd.util.console import format_count
 
 # Burda et al. (2018): the mean scores of RND and of PPO after 1.97 billion frames.
 PAPER_SCORES = {
@@ -170,7 +171,7 @@ def _plot(axes: Axes, groups: Sequence[Group], x: str, y: str, label: str) -> No
         shared = np.zeros(0)
         if group.compared and all(run in curves for run in group.compared):
             whole, count = band([[curves[run] for run in group.compared]]), len(group.compared)
-            draw_band(axes, whole, pen, f"{group.label} ({count} run{'s' * (count > 1)})")
+            draw_band(axes, whole, pen, f"{group.label} ({format_count(count, 'run')})")
             shared = whole.x
         elif curves:
             axes.plot([], [], ":", color=color, lw=1, label=f"{as_text(group.label)}, single runs")

@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter
 from rnd.training.heat_map import HeatMap
 from rnd.training.report.groups import Group
 from rnd.training.report.style import Drawing, as_text
+from rnd.util.console import format_count
 
 _short = EngFormatter(sep="")
 
@@ -50,7 +51,7 @@ def draw_heat_maps(group: Group, suffix: str) -> Iterator[Drawing]:
     )
     for axes in panels:
         axes.set(xlabel=labels[0], ylabel=labels[1], **({} if labels[1] else {"yticks": []}))
-    figure.suptitle(f"{as_text(group.label)} ({len(runs)} run{'s' * (len(runs) > 1)})", size=10)
+    figure.suptitle(f"{as_text(group.label)} ({format_count(len(runs), 'run')})", size=10)
     yield Drawing(
         f"positions{suffix}", "Where the agents of the group's runs were. White is nowhere.", figure
     )

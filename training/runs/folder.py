@@ -29,7 +29,7 @@ from rnd.util import checkpoints
 from rnd.util.checkpoints import Checkpoint, CheckpointFolder
 from rnd.util.config.files import as_text
 from rnd.util.config.schema import Config
-from rnd.util.console import note
+from rnd.util.console import format_count, note
 from rnd.util.errors import BadInput
 from rnd.util.files import locked, set_aside, write_atomically
 from rnd.util.run_folder import CONFIG, EVALUATIONS, LOCK, MAP, RECORDS, ROUTES, is_run_folder
@@ -149,7 +149,8 @@ def _refuse_spent_branch(source: Source, config: Config, spec: EnvSpec) -> None:
     ):
         raise BadInput(
             f"a new run from {source.path} would train nothing: the budget includes its {steps:,} steps, or "
-            f"{update:,} updates. Raise TotalSteps or NumEpochs, as with --total-steps {2 * steps}"
+            f"{format_count(update, 'update')}. Raise TotalSteps or NumEpochs, "
+            f"as with --total-steps {2 * steps}"
         )
 
 

@@ -21,6 +21,7 @@ from rnd.environments.probe import probe_environment
 from rnd.util.checkpoints import Checkpoint
 from rnd.util.config.learning import LEARNING_GROUPS
 from rnd.util.config.schema import Config, key_of, names_in
+from rnd.util.console import format_count
 from rnd.util.errors import BadInput
 
 # A checkpoint's networks, or its count of frames, are of no use under other values of these.
@@ -78,7 +79,7 @@ def describe_spaces(signature: dict[str, Any]) -> str:
     if len(components := signature.get("choices", ())) > 1:
         return f"{sees}, actions of {len(components)} components, {' x '.join(map(str, components)):.60}"
     count, kind = signature["actions"], "continuous " * signature["continuous"]
-    return f"{sees}, {count} {kind}action{'s' * (count > 1)}"
+    return f"{sees}, {format_count(count, kind + 'action')}"
 
 
 def spec_as_trained(checkpoint: Checkpoint, config: Config, spec: EnvSpec | None = None) -> EnvSpec:

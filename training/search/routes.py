@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rnd.environments.contract import Choice
+from rnd.util.console import format_count
 
 MOST_ROUTES = 12
 
@@ -57,7 +58,7 @@ def unpack_routes(packed: dict[str, Any]) -> list[Route]:
 
 
 def describe_route(score: float, length: int) -> str:
-    return f"{score:,.6g} in {length:,} step{'s' * (length > 1)}"
+    return f"{score:,.6g} in {format_count(length, 'step')}"
 
 
 class Finish(NamedTuple):

@@ -11,7 +11,7 @@ from rnd.training.settings import Request
 from rnd.training.sweep.checks import Job, Share, check_sweep
 from rnd.training.sweep.scheduler import run_jobs
 from rnd.util import descendants
-from rnd.util.console import say, warn
+from rnd.util.console import format_count, say, warn
 from rnd.util.errors import BadInput, RunFailed
 from rnd.util.files import require_writable
 from rnd.util.machine import CORES_VARIABLE
@@ -69,12 +69,12 @@ def _write_report(out: Path) -> bool:
 
 def prepare(runs: Mapping[Path, Request], at_once: int | None) -> tuple[Sequence[Job], Sequence[Share]]:
     """Check any set of runs, which need not be a grid, and say how they will share the machine."""
-    say(f"Checking {_count(len(runs), 'run')}")
+    say(f"Checking {format_count(len(runs), 'run')}")
     descendants.follow_this_process()
     jobs, shares = check_sweep(runs, at_once)
-    each = _count(int(shares[0][CORES_VARIABLE]), "core")
+    each = format_count(int(shares[0][CORES_VARIABLE]), "core")
     if gpus := shares[0].get("CUDA_VISIBLE_DEVICES"):
-        each += f" and {_count(len(gpus.split(',')), 'GPU')}"
+        each += f" and {format_count(len(gpus.split(',')), 'GPU')}"
     finished = sum(job.is_finished for job in jobs)
     counts = f"{len(jobs) - finished:,} to train, {finished:,} finished"
     say(f"Sweep: {counts}; {len(shares)} at a time, each with {each}")
@@ -85,10 +85,6 @@ def require_finished(states: Mapping[Path, State]) -> None:
     if left := [f"{folder.name} {state}" for folder, state in states.items() if state != "finished"]:
         more = f"; and {len(left) - _MOST_NAMED} more" * (len(left) > _MOST_NAMED)
         raise RunFailed(
-            f"{len(left)} of {_count(len(states), 'run')} did not finish: {'; '.join(left[:_MOST_NAMED])}"
-            f"{more}. The same command tries again"
+            f"{len(left)} of {format_count(len(states), 'run')} did not finish: "
+            f"{'; '.join(left[:_MOST_NAMED])}{more}. The same command tries again"
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
