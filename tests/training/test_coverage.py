@@ -36,32 +36,19 @@ def test_a_hash_is_of_all_parts_and_never_changes():
     assert hash_rows([one]).item() == 8491926817431578204
 
 
-@pytest.fixture
-def acted_on(monkeypatch):
-    """Every frame that a run acts on."""
-    frames, learn_from = [], OnPolicyAgent.learn_from
+def test_a_runs_count_is_that_of_the_frames_it_acted_on_through_a_resume(monkeypatch):
+    seen, learn_from = set(), OnPolicyAgent.learn_from
 
     def keep(agent, rollout, *more):
-        frames.extend(rollout.frames["image"][3:-1].flatten(0, 1).numpy().copy())
+        seen.update(frame.numpy().tobytes() for frame in rollout.frames["image"][3:-1].flatten(0, 1))
         return learn_from(agent, rollout, *more)
 
     monkeypatch.setattr(OnPolicyAgent, "learn_from", keep)
-    return frames
-
-
-def test_a_runs_count_is_that_of_the_frames_it_acted_on_through_a_resume(acted_on):
     for updates in (3, 9):
-        last, distinct = lines(train(GAME, num_epochs=updates))[-1], len(np.unique(acted_on, axis=0))
-        assert last["coverage/states"] == pytest.approx(distinct, rel=0.05)
-    assert 20 < distinct < last["agent_steps"]
+        last = lines(train(GAME, num_epochs=updates))[-1]
+        assert last["coverage/states"] == pytest.approx(len(seen), rel=0.05)
+    assert 20 < len(seen) < last["agent_steps"]
     assert last["coverage/positions"] == np.count_nonzero(np.load("run/map.npz")["visits"])
-
-
-def test_the_clock_makes_no_frame_new(acted_on):
-    last = lines(train(GAME, env_name="Breakout", clock=True))[-1]  # where nothing moves until the serve
-    timed, screens = (len(np.unique(np.array(acted_on)[:, :, :rows], axis=0)) for rows in (None, -1))
-    assert last["coverage/states"] == pytest.approx(screens, rel=0.05)
-    assert timed > 1.1 * screens
 
 
 def test_a_rooms_picture_leaves_out_the_closeup():

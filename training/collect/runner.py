@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import EnvSpec
 from rnd.environments.slots import policy_views
 from rnd.environments.starts import MakeStarts
@@ -118,8 +117,7 @@ class ParallelEnvironmentRunner:
         if shape := self._spec.map_shape:
             screens = arrays["image"][-length:, :, :, : self._config.image_height]  # without a Closeup
             visits = tally_positions(shape, arrays["positions"], screens, arrays["ages"][1:] == 0, envs)
-        has_clock = bool(self._config.clock and find_rom(self._config.env_name))
-        states = [_hash_states(view, spec, length, has_clock) for view, spec, _ in self._views[slot]]
+        states = [_hash_states(view, spec, length) for view, spec, _ in self._views[slot]]
         return slot, EpisodeLog(episodes, visits, seconds, np.concatenate(states))
 
     def state_dict(self) -> dict[str, Any]:
@@ -178,11 +176,10 @@ class ParallelEnvironmentRunner:
         self._slot = (self._slot + 1) % len(self._slots)
 
 
-def _hash_states(slot: SharedArrays, spec: EnvSpec, length: int, has_clock: bool) -> np.ndarray:
-    frames = {name: slot[name][-length - 1 : -1].reshape(-1, *shape) for name, shape in spec.shapes.items()}
-    if has_clock:  # its row would make nearly every frame new
-        frames["image"] = frames["image"][:, :, :-1]
-    hashes = hash_rows(frames.values())
+def _hash_states(slot: SharedArrays, spec: EnvSpec, length: int) -> np.ndarray:
+    hashes = hash_rows(
+        slot[name][-length - 1 : -1].reshape(-1, *shape) for name, shape in spec.shapes.items()
+    )
     return hashes[slot["present"][:-1].ravel()] if "present" in slot else hashes
 
 
