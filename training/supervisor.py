@@ -26,6 +26,7 @@ from rnd.util.jsonl import Line
 from rnd.util.machine import available_bytes
 from rnd.util.placement import Placement, place
 from rnd.util.ranks import Rank, meeting
+from rnd.util.run_folder import saved_updates
 from rnd.util.signals import StopFlag
 
 RETRIES_WITHOUT_PROGRESS = 3
@@ -199,7 +200,8 @@ def _introduce(
     say(f"Memory:      {memory}")
     say(f"Run folder:  {folder}")
     idle = remark_on_idle_settings(request, config, spec)
-    for remark in (*spec.notes, *idle, *suggest_a_preset(request, config, spec, placement.learner)):
+    presets = () if saved_updates(folder) else suggest_a_preset(request, config, spec, placement.learner)
+    for remark in (*spec.notes, *idle, *presets):
         note(remark)
     for fault in spec.faults:
         warn(fault)

@@ -172,3 +172,10 @@ def test_the_default_folder_follows_the_learning_settings_alone():
     )
     assert updates(folder) == [1, 2]
     assert train(settings, learning_rate=0.01) != folder
+
+
+def test_a_preset_is_suggested_to_a_new_run_and_not_to_one_that_resumes(capsys):
+    train(GAME, num_epochs=1)
+    assert "try --preset montezuma-fast" in capsys.readouterr().out
+    train(GAME, num_epochs=2)
+    assert "try --preset" not in capsys.readouterr().out
