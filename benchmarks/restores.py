@@ -45,7 +45,7 @@ def _draw(kept: curves.Arms) -> None:
     arms = {
         "policy, trained with restores": kept["montezuma", "policy"],
         "the search's best route": kept["montezuma", "route"],
-        "policy, with no restores": curves.read(harness.RESULTS / "montezuma.csv")["rnd", "score"],
+        "montezuma-fast, with no restores": curves.read(harness.RESULTS / "montezuma.csv")["fast", "score"],
     }
     panel = curves.Panel("Montezuma's Revenge", "score", arms, _PAPER_SCORE)
     curves.draw(harness.ROOT / "docs" / "restores.png", [panel], columns=1, inches=(6.5, 4))

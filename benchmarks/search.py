@@ -83,13 +83,13 @@ def _table_row(arm: Arm, seed: int, folder: Path, measures: dict[str, Curve]) ->
     return f"| {' | '.join([*cells, rooms, *route])} |"
 
 
-def _draw(kept: curves.Arms) -> None:
+def _draw(kept: curves.Arms, path: Path) -> None:
     panels = []
     for measure, title, target in (("score", "best route's score", 14_000), ("rooms", "rooms found", 15)):
         arms = {_ARMS[arm].label: kept[arm, measure] for arm in ("rnd", "random") if (arm, measure) in kept}
         panels.append(curves.Panel(title, "a search, with restores", arms, target))
     if all(panel.arms for panel in panels):
-        curves.draw(harness.ROOT / "docs" / "search.png", panels, columns=2, inches=(5, 3.9))
+        curves.draw(path, panels, columns=2, inches=(5, 3.9))
 
 
 def compare_runs(options: argparse.Namespace) -> None:
@@ -109,7 +109,7 @@ def compare_runs(options: argparse.Namespace) -> None:
             for measure, curve in measures.items():
                 kept.setdefault((arm, measure), {})[seed] = curves.thin(curve, _POINTS)
     curves.write(_DATA, kept, names=("arm", "measure"), column="value", digits=7)
-    _draw(kept)
+    _draw(kept, options.work / "search.png")
 
 
 def measure_rate(options: argparse.Namespace) -> None:

@@ -3,6 +3,7 @@ import sys
 import psutil
 import pytest
 
+from benchmarks import curves, harness, learning, montezuma, restores
 from benchmarks.accelerator import wait_or_kill
 from benchmarks.crafter_score import crafter_scores
 from tests.runs import lines, train
@@ -21,6 +22,17 @@ def test_a_time_out_leaves_no_process_behind():
     assert wait_or_kill(process, 0.1) is None
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
     assert wait_or_kill(psutil.Popen([sys.executable, "-c", "raise SystemExit(3)"]), 60) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("benchmark", [learning, montezuma, restores], ids=lambda module: module.__name__)
+def test_the_kept_curves_give_the_figure_of_the_docs(benchmark, tmp_path, monkeypatch):
+    (tmp_path / "docs").mkdir()
+    kept = {figure.name for figure in (harness.ROOT / "docs").iterdir()}
+    monkeypatch.setattr(harness, "ROOT", tmp_path)
+    benchmark._draw(curves.read(benchmark._DATA))
+    (figure,) = (tmp_path / "docs").iterdir()
+    assert figure.name in kept
 
 
 def test_crafters_score_is_a_geometric_mean_of_the_success_rates_so_far():
