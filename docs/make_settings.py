@@ -53,7 +53,7 @@ def tables() -> str:
         "",
         "## What each algorithm changes",
         "",
-        "A blank is PPO's value in that preset, but for `montezuma`, where it is the default.",
+        "A blank is PPO's value in that preset. In `montezuma`, it is that of the Default column.",
     ]
     for algorithm in list(ALGORITHMS)[1:]:
         own = {name: Request(name, flags={"algorithm": algorithm}).on_preset() for name in PRESETS}

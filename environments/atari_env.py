@@ -23,6 +23,7 @@ _SETTLING_FRAMES = 4  # enough for every game to leave the middle of a frame
 CLOCK_FRAMES = 128  # games time their obstacles by the bits of a frame counter
 ROOM_ADDRESSES = {montezuma.ROM: 3, "pitfall": 1}
 _WITHOUT_SNAPSHOTS = ("tic_tac_toe_3d",)  # it thinks in mid-frame, which a snapshot cannot hold
+_NO_PLAYER = "the Closeup is black, since no color of this game is the player's alone"
 
 
 class AtariEnv:
@@ -70,6 +71,7 @@ class AtariEnv:
             },
             len(self._actions),
             self._frame_skip,
+            notes=(_NO_PLAYER,) * (settings.closeup and _player_color(rom) is None),
             area="room" if rom in ROOM_ADDRESSES else "",
             map_shape=montezuma.MAP_SHAPE if rom == montezuma.ROM else (),
         )

@@ -26,6 +26,7 @@ class Spec:
     bonus_outputs: int | None = None
     continuous: bool = False
     components: tuple[int, ...] = ()  # the choices of each, where an action is an index for each component
+    panel_rows: int = 0  # so many of the image's last rows show a Closeup or a Clock, and not the screen
 
 
 class ExtensionError(ValueError):

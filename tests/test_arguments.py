@@ -129,6 +129,13 @@ def test_options_of_the_file_that_a_flag_drops_are_pointed_out():
     assert "leaves out ['a']" in remark
 
 
+@pytest.mark.parametrize(("encoder", "lost"), [("foreground", ["['by_scene']"]), ("impala", [])])
+def test_so_are_those_of_the_preset_unless_they_were_for_another_class(encoder, lost):
+    request = Request("montezuma-fast", flags={"encoder": encoder, "encoder_options": {"scenes": 8}})
+    remarks = remark_on_idle_settings(request, request.on_preset(), EnvSpec({"image": (1, 9, 9)}, 2, 1))
+    assert [remark.split()[-1] for remark in remarks] == lost
+
+
 @pytest.mark.parametrize(
     "name", ["state-dict", "run-dir", "init-from", "env-kwargs", "total-steps", "preset"]
 )

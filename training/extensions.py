@@ -19,7 +19,9 @@ from rnd.bonus import (
     RNDBonus,
     SNDBonus,
 )
+from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import EnvSpec
+from rnd.environments.player import CLOSEUP_ROWS
 from rnd.environments.user_modules import describe_error, import_user_class
 from rnd.networks.encoders import Encoder, GridEncoder, ImpalaEncoder, MLPEncoder, NatureEncoder
 from rnd.networks.foreground import ForegroundEncoder
@@ -120,6 +122,7 @@ def _build(kind: Any, is_ours: bool, spec: Spec, options: Mapping[str, Any]) -> 
 def public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
     grids = tuple(Grid(*grid) for grid in spec.grids)
     sizes = (config.bonus_size, config.bonus_outputs)
+    panel_rows = CLOSEUP_ROWS if config.closeup else int(config.clock)  # a clock is drawn over the last row
     return Spec(
         dict(spec.shapes),
         spec.actions,
@@ -130,4 +133,5 @@ def public_spec(config: Config, spec: EnvSpec, num_envs: int) -> Spec:
         *sizes,
         spec.continuous,
         spec.components,
+        panel_rows if find_rom(config.env_name) else 0,
     )

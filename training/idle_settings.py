@@ -1,7 +1,9 @@
 """Remarks at a start: on settings that have no effect, and on a preset that would suit better."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from rnd.environments import montezuma
 from rnd.environments.atari_ids import find_rom
 from rnd.environments.contract import EnvSpec
 from rnd.training.settings import DEFAULT_PRESET, Request
@@ -49,9 +51,12 @@ def remark_on_idle_settings(request: Request, config: Config, spec: EnvSpec) -> 
     for is_met, reason, names in rules:
         if not is_met and (keys := [key_of(name) for name in names if name in asked]):
             yield f"{', '.join(keys)} {'have' if keys[1:] else 'has'} no effect {reason}"
-    for name in (name for name in request.flags if isinstance(request.file.get(name), dict | list)):
-        if lost := [each for each in request.file[name] if each not in request.flags[name]]:
-            yield f"the {key_of(name)} of the flags replace those of the file, which leaves out {lost}"
+    for name in (name for name, value in request.flags.items() if isinstance(value, dict | list)):
+        others = {other: value for other, value in request.flags.items() if other != name}
+        replaced = getattr(replace(request, flags=others).on_preset(), name)
+        if lost := [each for each in replaced if each not in request.flags[name]]:
+            owner = "file" if name in request.file else "preset"
+            yield f"the {key_of(name)} of the flags replace those of the {owner}, which leaves out {lost}"
 
 
 def suggest_a_preset(request: Request, config: Config, spec: EnvSpec, learns_on: str) -> Iterator[str]:
@@ -60,7 +65,8 @@ def suggest_a_preset(request: Request, config: Config, spec: EnvSpec, learns_on:
     if spec.has_image and not find_rom(config.env_name):
         yield "the default settings are for Atari; try --preset pixels"
     elif spec.has_image and learns_on == "cpu":
-        yield "the default preset is sized for an accelerator; on a CPU, try --preset montezuma-fast"
+        better = "montezuma-fast" if find_rom(config.env_name) == montezuma.ROM else "montezuma-cpu"
+        yield f"the default preset is sized for an accelerator; on a CPU, try --preset {better}"
     elif not spec.has_image and config.frame_stack > 1:
         better = "--preset continuous" if spec.continuous else "--preset vector or --preset minigrid"
         yield f"the default settings are for Atari; try {better}"

@@ -69,7 +69,7 @@ class Request:
             note(
                 f"ExtRewardDiscount falls to the FinalDiscount {final}. To keep it, add --final-discount none"
             )
-        if config.clock and config.bonus != "none" and not config.bonus_options.get("ignored_rows"):
+        if config.clock and config.bonus not in ("none", "foreground"):
             note("with Clock, the bonus takes the same place at another time for a new one. Add --no-clock")
         if not config.ext_coeff and config.int_coeff_fade:
             note("IntCoeffFade is left out: with ExtCoeff 0, the bonus is all that there is to learn from")

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rnd.bonus.base import Bonus, Transitions
-from rnd.networks.foreground import SHADE_BOUNDS, TILES, UNCHANGED, Scenes, scene_rows
+from rnd.networks.foreground import SHADE_BOUNDS, TILES, UNCHANGED, Scenes
 from rnd.spec import Spec
 
 
@@ -24,15 +24,14 @@ class ForegroundBonus(Bonus):
 
     Args:
         scenes: the most that are told apart.
-        ignored_rows: so many rows at the bottom, such as those of a Closeup and its Clock, do not count.
     """
 
     environment_state = ("shown",)
 
-    def __init__(self, spec: Spec, scenes: int = 64, ignored_rows: int = 0) -> None:
+    def __init__(self, spec: Spec, scenes: int = 64) -> None:
         super().__init__()
-        rows, width = scene_rows(spec, scenes, "ignored_rows", ignored_rows), spec.shapes["image"][2]
-        self.scenes = Scenes(spec, scenes, rows, damps=False)
+        self.scenes = Scenes(spec, scenes, damps=False)
+        rows, width = self.scenes.rows, spec.shapes["image"][2]
         self._tile = [math.ceil(side / TILES) for side in (rows, width)]
         tiles = math.ceil(rows / self._tile[0]) * math.ceil(width / self._tile[1])
         self.shown = torch.zeros(spec.num_envs, scenes, tiles, dtype=torch.uint8)  # a bit for each shade
@@ -43,12 +42,12 @@ class ForegroundBonus(Bonus):
         scenes, shades = codes[..., 0].astype(int), codes[..., 1:].astype(np.uint8)
         starts = transitions.to_host(transitions.episode_starts).numpy()
         resets = transitions.to_host(transitions.resets).numpy()
-        bits = (1 << shades) * ((shades != UNCHANGED) & ~resets[..., None])
+        bits = (1 << shades) * ((shades != UNCHANGED) & ~resets[..., None])  # [T, N, tiles], as in `shown`
         shown, counts, rewards = self.shown.numpy(), self.counts.numpy(), np.zeros(starts.shape, np.float32)
         for step, start in enumerate(starts):
             shown[start] = 0
-            places = np.arange(len(start)), scenes[step]
-            envs, tiles = np.nonzero(bits[step] & ~shown[places])
+            places = np.arange(len(start)), scenes[step]  # each environment's row of `shown` for its scene
+            envs, tiles = np.nonzero(bits[step] & ~shown[places])  # the features that are new to an episode
             shown[places] |= bits[step]
             features = scenes[step, envs], tiles, shades[step, envs, tiles]
             np.add.at(counts, features, 1)

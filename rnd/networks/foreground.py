@@ -23,11 +23,14 @@ _CANDIDATES = 64  # of a rollout's frames, about so many may begin a scene
 _CONTRAST, _LIMIT = 10.0, 2.5  # gray levels to one unit, and the most units
 _QUIET_ENERGY, _PRIOR_FRAMES = 0.25, 10.0  # a pixel with a higher mean square is damped down to it
 _SCENE_UNITS = 8.0  # the code of the scene weighs about as much as a sprite
-_DIM, _BRIGHT, _SHARED_UNIT = 26, 128, 160  # gray levels of the shared rows: 0, the most that counts, and 1
+_DIM, _BRIGHT, _PANEL_UNIT = 26, 128, 160  # gray levels of the panel: 0, the most that counts, and 1
 
 
 class Scenes(Preprocessor):
-    """The background of a scene is its first frame. Once all places are taken, the nearest has to do."""
+    """The background of a scene is its first frame, less the panel of a Closeup or a Clock.
+
+    Once all places are taken, the nearest has to do.
+    """
 
     backgrounds: Tensor
     count: Tensor
@@ -36,10 +39,14 @@ class Scenes(Preprocessor):
     energy: Tensor
     gains: Tensor
 
-    def __init__(self, spec: Spec, places: int, rows: int, damps: bool) -> None:
+    def __init__(self, spec: Spec, places: int, damps: bool) -> None:
+        if "image" not in spec.shapes:
+            raise ExtensionError("it needs an image, and this environment's observations have none")
+        check_option("scenes", places, 1, 1024)
         super().__init__(replace(spec, normalize_images=False))
-        (channels, _, width), self.rows = spec.shapes["image"], rows  # of an image, from its top
-        self.register_buffer("backgrounds", torch.zeros(places, channels * rows * width))
+        channels, height, width = spec.shapes["image"]
+        self.rows = height - spec.panel_rows
+        self.register_buffer("backgrounds", torch.zeros(places, channels * self.rows * width))
         self.register_buffer("count", torch.zeros(()))
         self.damps = damps
         if damps:
@@ -80,40 +87,31 @@ class Scenes(Preprocessor):
             self.gains.copy_((self.energy / self.seen / _QUIET_ENERGY).clamp(min=1).rsqrt())
 
 
-def scene_rows(spec: Spec, scenes: int, option: str, bottom_rows: int) -> int:
-    """How many of an image's rows belong to its scene. It checks `scenes`, and `bottom_rows` as `option`."""
-    if "image" not in spec.shapes:
-        raise ExtensionError("it needs an image, and this environment's observations have none")
-    height = spec.shapes["image"][1]
-    check_option("scenes", scenes, 1, 1024)
-    check_option(option, bottom_rows, 0, height - 1)
-    return height - bottom_rows
-
-
 class ForegroundEncoder(Encoder):
     """Each image less the background of its scene, a one-hot code of the newest scene, and any vector.
 
+    The panel of a Closeup or a Clock is taken as it is, from every frame of a stack. A close-up shows what
+    moves, so the screen is then taken from the newest frame alone.
+
     Args:
+        scenes: the most that are told apart.
         by_scene: each scene has its own order of the pixels, since the player's usual places are alike in
             rooms that need opposite actions. Its busy pixels, such as flickering lava, are damped.
-        shared_rows: so many rows at the bottom, such as those of a Closeup, are no part of a scene. They are
-            taken as they are, from every frame of a stack. The rest is then taken from the newest alone.
     """
 
     remembers_frames = True
     orders: Tensor
 
-    def __init__(self, spec: Spec, scenes: int = 32, by_scene: bool = False, shared_rows: int = 0) -> None:
+    def __init__(self, spec: Spec, scenes: int = 32, by_scene: bool = False) -> None:
         super().__init__()
-        rows = scene_rows(spec, scenes, "shared_rows", shared_rows)
+        self.scenes = Scenes(spec, scenes, damps=by_scene)
         channels, _, width = spec.shapes["image"]
-        self.scenes = Scenes(spec, scenes, rows, damps=by_scene)
-        self._frames = 1 if shared_rows else spec.frame_stack
+        self._frames = 1 if spec.panel_rows > 1 else spec.frame_stack  # a clock alone is one row
         pixels, random = self.scenes.backgrounds.shape[1], np.random.RandomState(0)  # whose stream is frozen
         if by_scene:
             orders = np.array([random.permutation(pixels) for _ in range(scenes)])
             self.register_buffer("orders", torch.from_numpy(orders), persistent=False)
-        others = channels * shared_rows * width + spec.shapes.get("vector", (0,))[0]
+        others = channels * spec.panel_rows * width + spec.shapes.get("vector", (0,))[0]
         self.features = self._frames * pixels + scenes + spec.frame_stack * others
 
     def forward(self, stacks: Stacks) -> Tensor:
@@ -125,6 +123,6 @@ class ForegroundEncoder(Encoder):
             foreground *= self.scenes.gains[nearest]
             foreground = foreground.gather(2, self.orders[newest].expand_as(foreground))
         code = _SCENE_UNITS * (newest == torch.arange(len(self.scenes.backgrounds), device=newest.device))
-        shared = parts["image"][..., rows:, :].flatten(1).clamp(max=_BRIGHT).float()
+        panel = parts["image"][..., rows:, :].flatten(1).clamp(max=_BRIGHT).float()
         vector = [parts["vector"].flatten(1)] if "vector" in parts else []
-        return torch.cat([foreground.flatten(1), code, shared.sub_(_DIM).div_(_SHARED_UNIT), *vector], dim=1)
+        return torch.cat([foreground.flatten(1), code, panel.sub_(_DIM).div_(_PANEL_UNIT), *vector], dim=1)

@@ -147,6 +147,12 @@ def test_a_closeup_lies_below_the_image_and_keeps_the_player_in_its_middle():
     assert np.abs(image[0, 84:] - near.reshape(16, 4, 84).mean(1)).mean() < 3
 
 
+@pytest.mark.parametrize(("game", "is_black"), [("MontezumaRevenge", False), ("Venture", True)])
+def test_a_game_whose_closeup_is_black_gets_a_note(game, is_black):
+    env = make(game, closeup=True)
+    assert (not env.reset(0)["image"][:, 84:].any()) == bool(env.spec.notes) == is_black
+
+
 def test_a_closeup_is_black_beyond_the_screen_and_without_a_player():
     screen = np.full((210, 160), 200, np.uint8)
     corner = player.closeup(screen, (0, 159), width=84)[0]

@@ -90,9 +90,9 @@ def test_by_scene_damps_busy_pixels_and_gives_each_scene_its_own_inputs():
     assert inputs(0, frame=2, pixel=0)[1] == pytest.approx(2.5 * (0.25 / (30 * 2.5**2 / 70)) ** 0.5)
 
 
-def test_shared_rows_are_the_same_inputs_in_every_scene_and_the_only_ones_of_older_frames():
-    spec = rnd.Spec({"image": (1, 12, 10)}, actions=2, frame_stack=2)
-    encoder = ForegroundEncoder(spec, scenes=2, by_scene=True, shared_rows=2)
+def test_a_panel_gives_the_same_inputs_in_every_scene_and_the_only_ones_of_older_frames():
+    spec = rnd.Spec({"image": (1, 12, 10)}, actions=2, frame_stack=2, panel_rows=2)
+    encoder = ForegroundEncoder(spec, scenes=2, by_scene=True)
     rooms = torch.tensor([0, 100], dtype=torch.uint8).view(2, 1, 1, 1).repeat(1, 1, 12, 10)
     encoder.scenes.update_statistics({"image": rooms})
     stacks = rooms.unsqueeze(1).repeat(1, 2, 1, 1, 1)

@@ -14,12 +14,12 @@ from rnd.rollout import Steps
 from rnd.spec import ExtensionError
 from tests.rnd.builders import on_cpu
 
-IGNORED_ROWS, GRAYS = 4, (100, 160)  # each room is of one gray
+PANEL_ROWS, GRAYS = 4, (100, 160)  # each room is of one gray
 
 
 def draw(room, *sprites, below=0):
     """Each sprite fills one tile of the top row: its column, and its gray less the room's."""
-    image = torch.full((1, 42 + IGNORED_ROWS, 42), GRAYS[room], dtype=torch.uint8)
+    image = torch.full((1, 42 + PANEL_ROWS, 42), GRAYS[room], dtype=torch.uint8)
     for column, contrast in sprites:
         image[0, :2, 2 * column : 2 * column + 2] = GRAYS[room] + contrast
     image[0, 42:] = below
@@ -27,7 +27,7 @@ def draw(room, *sprites, below=0):
 
 
 def make_bonus(envs=1):
-    bonus = ForegroundBonus(rnd.Spec({"image": draw(0).shape}, 2, num_envs=envs), 3, IGNORED_ROWS)
+    bonus = ForegroundBonus(rnd.Spec({"image": draw(0).shape}, 2, num_envs=envs, panel_rows=PANEL_ROWS), 3)
     bonus.update_statistics({"image": torch.stack([draw(0), draw(1)])})
     return bonus
 
@@ -49,7 +49,7 @@ def test_a_new_combination_of_old_places_pays_nothing():
     assert episode(make_bonus(), *frames) == [1, 1, 0, 0]
 
 
-def test_rooms_and_shades_count_apart_and_the_ignored_rows_not_at_all():
+def test_rooms_and_shades_count_apart_and_the_panel_not_at_all():
     frames = [draw(0, (0, 50)), draw(1, (0, 50)), draw(1, (0, 10)), draw(1, (0, 60)), draw(1, (5, 1))]
     assert episode(make_bonus(), *frames, draw(1, below=255)) == [1, 1, 1, 0, 0, 0]
 
@@ -86,7 +86,6 @@ def test_rollouts_of_several_environments_agree_with_sets_and_a_counter():
     ("shapes", "options", "message"),
     [
         ({"vector": (3,)}, {}, "needs an image"),
-        ({"image": (1, 42, 42)}, {"ignored_rows": 42}, "ignored_rows"),
         ({"image": (1, 42, 42)}, {"scenes": 0}, "scenes"),
     ],
 )

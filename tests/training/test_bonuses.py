@@ -5,6 +5,9 @@ import re
 import pytest
 
 import rnd
+from rnd.environments.contract import EnvSpec
+from rnd.training.extensions import build_bonus, build_encoder
+from rnd.training.settings import Request
 from rnd.util.errors import BadInput
 from tests.runs import GAME, TOY, assert_same_run, lines, train, under
 from tests.training.test_evaluation import decode, evaluate
@@ -66,9 +69,22 @@ def test_montezuma_fast_resumes_exactly_in_mid_episode_and_starts_without_a_rema
     assert 0 < lines("run")[-1]["bonus/raw"] < lines("run")[0]["bonus/raw"]
 
 
-def test_a_bonus_that_sees_the_clock_gets_a_note(capsys):
-    train(GAME, bonus="foreground", clock=True, num_epochs=1)
-    assert "--no-clock" in "".join(capsys.readouterr())
+@pytest.mark.parametrize(
+    ("flags", "height", "rows", "frames"),
+    [
+        ({}, 58, 42, 1),
+        ({"bonus_options": {"scenes": 8}, "encoder_options": {"scenes": 8}}, 58, 42, 1),
+        ({"closeup": False}, 42, 41, 2),
+        ({"closeup": False, "clock": False}, 42, 42, 2),
+        ({"env_name": "CarRacing-v3"}, 42, 42, 2),
+    ],
+)
+def test_scenes_are_of_the_whole_screen_and_of_nothing_else(flags, height, rows, frames):
+    config = Request("montezuma-fast", flags=flags).on_preset()
+    spec = EnvSpec({"image": (1, height, 42)}, 2, 1)
+    bonus, encoder = build_bonus(config, spec, 1), build_encoder(config, spec)
+    assert bonus.scenes.rows == encoder.scenes.rows == rows
+    assert encoder.features == 42 * (frames * rows + 2 * (height - rows)) + len(encoder.scenes.backgrounds)
 
 
 @pytest.mark.slow

@@ -179,3 +179,5 @@ def test_a_preset_is_suggested_to_a_new_run_and_not_to_one_that_resumes(capsys):
     assert "try --preset montezuma-fast" in capsys.readouterr().out
     train(GAME, num_epochs=2)
     assert "try --preset" not in capsys.readouterr().out
+    train(GAME, num_epochs=1, env_name="Solaris", run_dir="other")
+    assert "try --preset montezuma-cpu" in capsys.readouterr().out

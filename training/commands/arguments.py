@@ -15,7 +15,7 @@ from rnd.version import __version__
 _EXAMPLES = {
     "train": """
   rnd train --preset montezuma-restores                  Montezuma's Revenge on a CPU, with a search
-  rnd train --preset montezuma-fast                      the same without restores
+  rnd train --preset montezuma-fast                      the same without restores, by a count bonus
   rnd train                                              RND at the paper's size, for a GPU
   rnd train --preset vector --env-name CartPole-v1       any Gymnasium environment
   rnd train --preset continuous --env-name Pendulum-v1   continuous actions

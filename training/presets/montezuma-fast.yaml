@@ -5,11 +5,10 @@ FrameStack: 2
 Closeup: true
 Clock: true
 Encoder: foreground
-EncoderOptions: {scenes: 64, by_scene: true, shared_rows: 16}
+EncoderOptions: {scenes: 64, by_scene: true}
 HiddenSize: 128
 NormalizeFeatures: true
 Bonus: foreground
-BonusOptions: {ignored_rows: 16}
 BonusScaleMemory: 0.9
 CenterBonus: true
 NumWorkers: 32

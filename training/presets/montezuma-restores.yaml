@@ -9,7 +9,7 @@ FrameStack: 2
 Closeup: true
 Clock: true
 Encoder: foreground
-EncoderOptions: {scenes: 64, by_scene: true, shared_rows: 16}
+EncoderOptions: {scenes: 64, by_scene: true}
 HiddenSize: 192
 NormalizeFeatures: true
 Bonus: none
